@@ -1,0 +1,98 @@
+"""Which question fills each slot of each step: a function of the seed and the place, with no state."""
+
+import math
+import random
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import lru_cache
+from itertools import accumulate
+
+from data.types import DataError, Example
+
+
+@dataclass(frozen=True)
+class Phase:
+    verifiable: Fraction
+    """The share of its questions that have a key. The rest are open."""
+    length: Fraction
+    """Its share of the run's steps."""
+
+
+def parse_phases(specs: Sequence[str]) -> list[Phase]:
+    """Read `verifiable:open:share_of_steps ...`. Both kinds of share are scaled to total 1."""
+    triples = []
+    for spec in " ".join(specs).split() or [""]:
+        try:
+            verifiable, open_, length = map(Fraction, spec.split(":"))
+            if min(verifiable, open_) < 0 or verifiable + open_ == 0 or length <= 0:
+                raise ValueError
+        except (ValueError, ZeroDivisionError):
+            raise DataError(
+                f"--phases {spec}: write verifiable:open:share_of_steps, as in 0.8:0.2:0.4."
+            ) from None
+        triples.append((verifiable / (verifiable + open_), length))
+    total = sum(length for _, length in triples)
+    return [Phase(verifiable, length / total) for verifiable, length in triples]
+
+
+def kind_of(example: Example) -> str:
+    return "open" if example.gold is None else "verifiable"
+
+
+class Curriculum:
+    """Mixes verifiable and open questions by phase. Data sets of one kind take turns.
+
+    A share carries its remainder from step to step, so 80% of one slot is 80% over time. Each data
+    set is gone through in a shuffled order, and shuffled anew when it runs out.
+    """
+
+    def __init__(
+        self,
+        pools: Mapping[str, Sequence[Example]],
+        phases: Sequence[Phase],
+        *,
+        steps: int,
+        slots: int,
+        seed: int,
+    ) -> None:
+        self.pools, self.slots, self.seed = pools, slots, seed
+        self.names = {
+            kind: [name for name, pool in pools.items() if kind_of(pool[0]) == kind]
+            for kind in ("verifiable", "open")
+        }
+        ends = list(accumulate(phase.length * steps for phase in phases))
+        self.shares = [
+            next(
+                phase.verifiable
+                for phase, end in zip(phases, ends, strict=True)
+                if step + Fraction(1, 2) <= end
+            )
+            for step in range(steps)
+        ]
+        for kind, only in (("verifiable", Fraction(0)), ("open", Fraction(1))):
+            if not self.names[kind]:
+                if all(share == 1 - only for share in self.shares):
+                    raise DataError(f"--phases asks for {kind} questions only, and --data has none.")
+                self.shares = [only] * steps
+        self.before = [Fraction(1, 2), *(Fraction(1, 2) + s * slots for s in accumulate(self.shares))]
+        self._order = lru_cache(maxsize=64)(self._shuffled)
+
+    def example(self, step: int, slot: int, retry: int = 0) -> Example:
+        """The question for a slot (steps count from 1). Each retry is another of the same data set."""
+        due = self.before[step - 1] + slot * self.shares[step - 1]
+        taken = math.floor(due)
+        if math.floor(due + self.shares[step - 1]) > taken:
+            names, position = self.names["verifiable"], taken
+        else:
+            names, position = self.names["open"], (step - 1) * self.slots + slot - taken
+        turn, name = position // len(names), names[position % len(names)]
+        size = len(self.pools[name])
+        epoch, place = divmod(turn, size)
+        if retry and size > 1:
+            start = random.Random(f"{self.seed}/{step}/{slot}").randrange(size - 1)
+            place = (place + 1 + (start + retry) % (size - 1)) % size
+        return self._order(name, epoch)[place]
+
+    def _shuffled(self, name: str, epoch: int) -> list[Example]:
+        return random.Random(f"{self.seed}/{name}/{epoch}").sample(self.pools[name], len(self.pools[name]))

@@ -1,0 +1,41 @@
+"""Train, dev and holdout. Membership follows from the question alone, not from file order or limits."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from data.types import Example, fingerprint
+
+SPLITS = ("train", "dev", "holdout")
+HOLDOUT_SHARE = 0.1
+"""Where the source has no holdout of its own."""
+DEV_SHARE = 0.1
+"""Of what the holdout leaves."""
+
+
+def assign(examples: Sequence[Example], notes: Counter[str]) -> list[Example]:
+    """Give each example its split, in an order that is the same for any order of the input.
+
+    Repeats go, and so do training questions that also stand in the source's own holdout.
+    """
+    marks = [fingerprint(example.question) for example in examples]
+    held = {mark for mark, example in zip(marks, examples, strict=True) if example.split == "holdout"}
+    kept: dict[tuple[str, str], Example] = {}
+    for mark, example in zip(marks, examples, strict=True):
+        # Multiple-choice questions can share a stem, so there the options are part of the identity.
+        identity = mark, fingerprint("|".join(example.answers)) if example.gold else ""
+        if mark in held and example.split != "holdout":
+            notes["left out: also in the holdout"] += 1
+        elif identity in kept:
+            notes["left out: repeated"] += 1
+        else:
+            kept[identity] = replace(example, split=_split(mark, example.split))
+    # Sorted by the end of the hash, because its beginning decides the split.
+    return [kept[identity] for identity in sorted(kept, key=lambda pair: (pair[0][32:], pair[1]))]
+
+
+def _split(mark: str, official: str) -> str:
+    first, second = (int(mark[start : start + 8], 16) / 16**8 for start in (0, 8))
+    if official == "holdout" or (not official and first < HOLDOUT_SHARE):
+        return "holdout"
+    return "dev" if second < DEV_SHARE else "train"

@@ -1,0 +1,74 @@
+"""What every adapter produces."""
+
+import hashlib
+import unicodedata
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from judge.rubric import Rubric
+
+T = TypeVar("T")
+
+
+class DataError(ValueError):
+    """Input that cannot be used. The message names the place, the cause and the way out."""
+
+
+@dataclass(frozen=True)
+class Example:
+    id: str
+    question: str
+    """The text that a rubric writer and a judge see; a conversation is written out turn by turn."""
+    answers: tuple[str, ...] = ()
+    """Fixed answers to rank. For a multiple-choice question, its options."""
+    gold: tuple[float, ...] | None = None
+    """Their scores, where a key settles them. Otherwise a judge gives them under `rubric`."""
+    rubric: Rubric | None = None
+    """The data set's own rubric."""
+    meta: Mapping[str, Any] = field(default_factory=dict)
+    """What only some sets have, such as the chat messages or the key's letter."""
+    dataset: str = ""
+    split: str = ""
+    """train, dev or holdout. An adapter sets it only where its source does."""
+
+
+@dataclass(frozen=True)
+class Row:
+    """One record of a file, with its place for messages."""
+
+    place: str
+    fields: dict[str, Any]
+
+    def need(self, name: str, kind: type[T]) -> T:
+        if name not in self.fields:
+            found = ", ".join(self.fields) or "an empty object"
+            raise self.error(f"there is no `{name}`, only {found}. Is this the right file?")
+        value = self.fields[name]
+        if not isinstance(value, kind) or (isinstance(value, str | list | dict) and not value):
+            wanted = {str: "text", list: "a list", dict: "an object"}.get(kind, kind.__name__)
+            raise self.error(f"`{name}` must be {wanted}, not {repr(value)[:60]}.")
+        return value
+
+    def text(self, name: str) -> str:
+        """A field that is text, though a spreadsheet may have saved it as a number."""
+        value = self.fields.get(name)
+        if isinstance(value, int | float) and not isinstance(value, bool):
+            return str(value)
+        if not (text := self.need(name, str).strip()):
+            raise self.error(f"`{name}` is blank.")
+        return text
+
+    def inner(self, label: str, value: Any) -> "Row":
+        if not isinstance(value, dict):
+            raise self.error(f"{label} must be an object, not {repr(value)[:60]}.")
+        return Row(f"{self.place}, {label}", value)
+
+    def error(self, cause: str) -> DataError:
+        return DataError(f"{self.place}: {cause}")
+
+
+def fingerprint(text: str) -> str:
+    """A hash that ignores letter case, spacing and Unicode form."""
+    plain = "".join(unicodedata.normalize("NFKC", text).casefold().split())
+    return hashlib.sha256(plain.encode()).hexdigest()

@@ -1,0 +1,1 @@
+"""Evaluation. `rubrics` compares a trained rubric writer with its baselines and controls."""

@@ -1,0 +1,98 @@
+"""Training on a list of prompts with plain reward functions, from Python or from `train.py`."""
+
+import hashlib
+import json
+import random
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from grpo.config import Config
+from grpo.functions import FunctionReward, RewardFunction
+from grpo.types import Job, Prompt, RunError, Screen
+
+
+def train(
+    config: Config,
+    prompts: Iterable[Any],
+    reward: RewardFunction | Sequence[RewardFunction],
+    *,
+    reward_weights: Sequence[float] = (),
+) -> Path:
+    """Train with GRPO, and return the run folder. Under torchrun, every rank calls it.
+
+    prompts: each a string, a list of chat messages, or a row (a mapping) whose `prompt` is either.
+    reward: a function as TRL defines them, or several. It is called once a group, with keyword
+        lists `prompts`, `completions`, `completion_ids` and the rows' other columns, and returns a
+        number or None for each completion. It may be async.
+    """
+    from grpo import loop
+    from grpo.tokens import Codec
+
+    if isinstance(prompts, str | Mapping):
+        raise RunError("`prompts` must be a list of prompts or rows.")
+    codec = Codec(config)
+    rows = [(f"prompts[{index}]", row) for index, row in enumerate(prompts)]
+    functions = [reward] if callable(reward) else reward
+    return loop.run(function_job(config, rows, functions, reward_weights, codec.screen), codec)
+
+
+def function_job(
+    config: Config,
+    rows: Sequence[tuple[str, Any]],
+    functions: Sequence[RewardFunction],
+    weights: Sequence[float],
+    screen: Screen,
+) -> Job:
+    """A job from rows, each with the place that it came from."""
+    if not rows:
+        raise RunError("there are no prompts to train on.")
+    prompts = screen([_prompt(place, row) for place, row in rows])
+    columns = list(dict.fromkeys(column for prompt in prompts for column in prompt.info))
+    reward = FunctionReward(functions, weights, columns, config.steps)
+
+    @lru_cache(maxsize=8)
+    def order(epoch: int, attempt: int) -> list[Prompt]:
+        return random.Random(f"{config.seed}/{epoch}/{attempt}").sample(prompts, len(prompts))
+
+    def draw(step: int, slot: int, attempt: int) -> Prompt:
+        epoch, place = divmod((step - 1) * config.prompts_per_step + slot, len(prompts))
+        return order(epoch, attempt)[place]
+
+    digest = hashlib.sha256()
+    for prompt in prompts:
+        digest.update(json.dumps([prompt.content, prompt.info], default=_stable).encode())
+    return Job(
+        name="custom",
+        draw=draw,
+        score=reward,
+        # Plain functions stay on the main thread, as in TRL: many use signals or shared state.
+        threads=32 if reward.all_async else 0,
+        settings={"reward_weights": list(weights)},
+        data={"prompts": {"rows": len(rows), "train": len(prompts), "sha256": digest.hexdigest()}},
+    )
+
+
+def _prompt(place: str, row: Any) -> Prompt:
+    columns = dict(row) if isinstance(row, Mapping) else {"prompt": row}
+    if "prompt" not in columns:
+        raise RunError(f"{place}: there is no `prompt` column, only {', '.join(map(str, columns))}.")
+    content = columns.pop("prompt")
+    if isinstance(content, str) and content.strip():
+        return Prompt(place, content, info=columns)
+    if isinstance(content, list | tuple) and content and all(map(_is_message, content)):
+        return Prompt(place, [dict(message) for message in content], info=columns)
+    raise RunError(
+        f"{place}: a prompt is text, or a list of messages with a `role` and text as `content`; "
+        f"this one is {repr(content)[:80]}."
+    )
+
+
+def _is_message(message: Any) -> bool:
+    return isinstance(message, Mapping) and all(isinstance(message.get(k), str) for k in ("role", "content"))
+
+
+def _stable(value: object) -> str:
+    """Stands for a value that is not JSON. Its repr may hold an address, new in every process."""
+    return type(value).__name__

@@ -1,0 +1,75 @@
+"""Loading: the policy, its reference and its sampler, as the settings ask for them."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+from grpo.config import Config
+from grpo.logprobs import Sampling
+from grpo.policy import Policy, Reference, adapter_off_reference, compute_dtype, load_model
+from grpo.rollout import Sampler
+from grpo.rollout.colocated import VllmSampler
+from grpo.rollout.local import LocalSampler
+from grpo.selfcheck import choose_pass
+from grpo.tokens import Codec, adapter_base
+from grpo.types import RunError
+from grpo.world import World
+
+
+def sampling_of(codec: Codec) -> Sampling:
+    config = codec.config
+    return Sampling(config.temperature, config.max_new_tokens, config.min_new_tokens, codec.stop_ids)
+
+
+def check(codec: Codec) -> None:
+    """Refuse what would otherwise fail only after the weights have loaded."""
+    config = codec.config
+    if config.rollout == "vllm" and not find_spec("vllm"):
+        raise RunError("--rollout vllm: vLLM is not installed. Install requirements-gpu.txt, or use local.")
+    if config.kl_penalty and config.ref_model not in ("", config.start_model):
+        theirs = Codec(config, config.ref_model).tokenizer
+        if theirs.get_vocab() != codec.tokenizer.get_vocab():
+            raise RunError(f"--ref-model {config.ref_model} has another vocabulary than {codec.name}.")
+
+
+def load_policy(codec: Codec, run: Path, world: World) -> Policy:
+    """The policy as the run began.
+
+    A run that starts from an adapter keeps the merged model in `base/`: that is what its own
+    adapter applies to, in vLLM and when `final/` is loaded.
+    """
+    config, base = codec.config, (run / "base").resolve()
+    name = config.start_model
+    if adapter_base(name):
+        with world.together():
+            if world.leads and not (base / ".complete").exists():
+                load_model(name, compute_dtype(config, world)).save_pretrained(base)
+                codec.tokenizer.save_pretrained(base)
+                (base / ".complete").touch()
+        name = str(base)
+    policy = Policy(str(Path(name).resolve()) if Path(name).is_dir() else name, config, world)
+    choose_pass(policy, codec, world)
+    return policy
+
+
+def load_reference(policy: Policy, codec: Codec, world: World) -> Reference | None:
+    config = codec.config
+    if not config.kl_penalty:
+        return None
+    own = config.ref_model in ("", config.start_model)
+    if own and policy.lora:
+        return adapter_off_reference(policy)
+    frozen = Policy(policy.source if own else config.ref_model, config, world, frozen=True)
+    choose_pass(frozen, codec, world)
+    return frozen.logprobs
+
+
+def load_sampler(policy: Policy, sampling: Sampling, codec: Codec, world: World) -> Sampler:
+    if uses_vllm(codec.config, world):
+        return VllmSampler(policy, sampling, codec.limit, codec.config, world)
+    return LocalSampler(policy, sampling, world.device)
+
+
+def uses_vllm(config: Config, world: World) -> bool:
+    if config.rollout == "auto":
+        return world.on_gpu and 0 < config.lora_rank <= 512 and find_spec("vllm") is not None
+    return config.rollout == "vllm"

@@ -1,0 +1,85 @@
+"""From scored groups to micro-batches: which completions are run, and what each counts for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from grpo.config import Config
+from grpo.logprobs import Pair
+from grpo.loss import token_weights
+from grpo.types import Completion, Group
+from grpo.world import World
+
+
+@dataclass(frozen=True)
+class Row:
+    """One completion on its way through the trainer."""
+
+    group: Group | None
+    """None in a filler row, which only keeps a rank in step with the others' collectives."""
+    index: int
+    prompt: list[int]
+    completion: Completion
+    advantage: float
+    weight: float
+    """What each of its tokens counts for in the step's loss."""
+
+    @property
+    def pair(self) -> Pair:
+        return self.prompt, self.completion.tokens
+
+
+FILLER = Row(None, 0, [0, 0], Completion([0], [0.0], "length"), advantage=0.0, weight=0.0)
+
+
+def select_rows(groups: Sequence[Group], config: Config, world: World) -> tuple[list[Row], int]:
+    """This rank's rows that need a pass, and how many completions count over all ranks."""
+    counted = [
+        (group, index)
+        for group in groups
+        if group.fate == "used"
+        for index, completion in enumerate(group.completions)
+        if group.stages["raw"][index] is not None
+        and not (config.mask_cut_off and completion.finish == "length")
+    ]
+    lengths = world.gather([len(group.completions[index].tokens) for group, index in counted])
+    weights = token_weights([length for rank in lengths for length in rank], config)
+    own = weights[sum(map(len, lengths[: world.rank])) :]
+    rows = [_row(*member, weight) for member, weight in zip(counted, own, strict=False)]
+    if not (config.kl_penalty or config.entropy_bonus):
+        rows = [row for row in rows if row.advantage]  # The others' gradient is exactly zero.
+    if not any(world.gather(len(rows))) and world.leads:
+        rows = [_row(groups[0], 0, weight=0.0)]  # So that the log-prob gap is still checked.
+    return rows, len(weights)
+
+
+def _row(group: Group, index: int, weight: float) -> Row:
+    advantage = group.advantages.values[index]
+    return Row(group, index, group.prompt_tokens, group.completions[index], advantage, weight)
+
+
+def pack(rows: Sequence[Row], budget: int, *, shared: bool, world: World) -> list[list[Row]]:
+    """Split rows into micro-batches of at most `budget` tokens, as many on every rank.
+
+    A group stays whole where it fits the budget, since splitting it runs its prompt twice. A single
+    row over the budget runs alone.
+    """
+    by_group: dict[int, list[Row]] = {}
+    for row in rows:
+        by_group.setdefault(id(row.group), []).append(row)
+    batches: list[list[Row]] = []
+    for members in by_group.values():
+        pieces = [members] if tokens_in(members, shared) <= budget else [[row] for row in members]
+        for piece in pieces:
+            if batches and tokens_in(batches[-1] + piece, shared) <= budget:
+                batches[-1] += piece
+            else:
+                batches.append(piece)
+    return batches + [[FILLER]] * (max(world.gather(len(batches))) - len(batches))
+
+
+def tokens_in(rows: Sequence[Row], shared: bool) -> int:
+    """Positions that the model computes for these rows, padding included."""
+    if not shared:
+        return len(rows) * max(len(row.prompt) + len(row.completion.tokens) - 1 for row in rows)
+    prompts = {id(row.group): len(row.prompt) - 1 for row in rows}
+    return sum(prompts.values()) + sum(len(row.completion.tokens) for row in rows)

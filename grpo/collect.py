@@ -1,0 +1,115 @@
+"""A step's rollouts on one rank: draw prompts, sample groups, score them, take advantages."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from grpo.advantages import finite_or_none, group_advantages
+from grpo.config import Config
+from grpo.rollout import Request, Sampler
+from grpo.tokens import Codec
+from grpo.types import Group, Job, Prompt, RunError, Score
+
+T = TypeVar("T")
+
+Scoring = list[tuple[Group, Future[Sequence[Score]]]]
+
+
+def sampling_seed(*place: object) -> int:
+    """A seed from where a completion stands in the run, and from nothing else."""
+    return int.from_bytes(hashlib.sha256(repr(place).encode()).digest()[:8]) >> 1
+
+
+class Collector:
+    def __init__(self, job: Job, sampler: Sampler, codec: Codec, config: Config) -> None:
+        self.job, self.sampler, self.codec, self.config = job, sampler, codec, config
+        self.pool = ThreadPoolExecutor(job.threads) if job.threads else None
+
+    def draw(self, step: int, slots: Sequence[int], attempt: int) -> dict[int, Prompt]:
+        pending = {slot: self._submit(self.job.draw, step, slot, attempt) for slot in slots}
+        return {slot: future.result() for slot, future in pending.items()}
+
+    def sample(self, step: int, attempt: int, prompts: dict[int, Prompt]) -> Scoring:
+        """Sample a group for each slot. A group's scoring starts as soon as it is complete."""
+        if self.sampler.version != step - 1:
+            raise RunError(f"step {step}: the sampler holds policy {self.sampler.version}, not {step - 1}.")
+        samples, slots = range(self.config.num_generations), list(prompts)
+        requests = [
+            Request(
+                self._encode(prompt),
+                [sampling_seed(self.config.seed, step, slot, attempt, sample) for sample in samples],
+            )
+            for slot, prompt in prompts.items()
+        ]
+        scoring = []
+        for index, completions in self.sampler.generate(requests):
+            group = Group(
+                step=step,
+                slot=slots[index],
+                attempt=attempt,
+                prompt=prompts[slots[index]],
+                prompt_tokens=requests[index].prompt,
+                policy_version=self.sampler.version,
+                completions=completions,
+                texts=[self.codec.decode(completion) for completion in completions],
+            )
+            scoring.append((group, self._submit(self.job.score, group)))
+        return sorted(scoring, key=lambda pair: pair[0].slot)
+
+    def scored(self, scoring: Scoring) -> list[Group]:
+        """Wait for the scores."""
+        for group, future in scoring:
+            group.scores = future.result()
+            if len(group.scores) != len(group.completions):
+                raise RunError(
+                    f"the reward gave {len(group.scores)} scores for the {len(group.completions)} "
+                    f"completions of {group.prompt.id}."
+                )
+            group.stages["raw"] = [finite_or_none(score.value) for score in group.scores]
+        return [group for group, _ in scoring]
+
+    def close(self) -> None:
+        if self.pool:
+            self.pool.shutdown(wait=False, cancel_futures=True)
+
+    def _encode(self, prompt: Prompt) -> list[int]:
+        ids = self.codec.encode(prompt)
+        if len(ids) > self.codec.limit:
+            raise RunError(
+                f"prompt {prompt.id} has {len(ids)} tokens, over the limit of {self.codec.limit}. "
+                "Raise --max-prompt-tokens."
+            )
+        return ids
+
+    def _submit(self, function: Callable[..., T], *arguments: Any) -> Future[T]:
+        if self.pool:
+            return self.pool.submit(function, *arguments)
+        done: Future[T] = Future()
+        done.set_result(function(*arguments))
+        return done
+
+
+def take_advantages(groups: Sequence[Group], config: Config) -> None:
+    for group in groups:
+        group.advantages = group_advantages(
+            list(group.stages.values())[-1],
+            threshold=config.zero_std_threshold,
+            relative=config.relative_threshold,
+            divide_by_std=config.divide_by_std,
+            keep=config.zero_std == "keep",
+        )
+
+
+def settle_zero_std(groups: Sequence[Group], config: Config) -> list[int]:
+    """Apply `--zero-std` to the zero-std groups. Returns the slots that need a fresh prompt."""
+    for group in groups:
+        if group.advantages.zero_std and config.zero_std == "drop":
+            group.fate = "dropped"
+        if (
+            group.advantages.zero_std
+            and config.zero_std == "resample"
+            and group.attempt < config.max_resamples
+        ):
+            group.fate = "replaced"
+    return [group.slot for group in groups if group.fate == "replaced"]

@@ -1,0 +1,151 @@
+"""The trainer's settings: one flat dataclass. Each field is also a flag and a YAML key."""
+
+import math
+from dataclasses import dataclass, fields
+from typing import Literal, get_args, get_origin
+
+from grpo.types import RunError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    """Training"""
+
+    model: str = ""
+    """Hugging Face id or folder of the model to start from; an adapter is merged first."""
+    ref_model: str = ""
+    """The KL reference, if not the starting model. Without --model, training starts from it."""
+    out: str = ""
+    """The run folder; a new one under runs/ if unset."""
+    resume: bool = False
+    """Continue the run in --out (or the latest run) from its last checkpoint."""
+    debug: bool = False
+    """Small model, sample data and local judge; prints each numeric stage of a group."""
+    seed: int = 0
+    """Fixes the data order, the sampling and the adapter's initial values."""
+    steps: int = 100
+    """Rollout batches to train on."""
+    save_every: int = 10
+    """Steps between checkpoints; 0 saves only at the end."""
+    keep_checkpoints: int = 2
+    """How many of the newest checkpoints stay; 0 keeps all."""
+
+    prompts_per_step: int = 8
+    """Groups in a step, over all ranks."""
+    num_generations: int = 8
+    """Completions in a group."""
+    max_prompt_tokens: int | None = None
+    """Longest prompt; unset, 4096 or what the model's context leaves."""
+    long_prompts: Literal["refuse", "drop"] = "refuse"
+    """What happens to longer prompts when the data loads. They are never cut."""
+    max_new_tokens: int = 256
+    """Longest completion."""
+    min_new_tokens: int = 0
+    """Tokens before which a completion cannot stop."""
+    temperature: float = 1.0
+    """For sampling and for every log-prob. There is no top-k or top-p."""
+    thinking: bool = False
+    """Passed to the chat template as enable_thinking."""
+    rollout: str = "auto"
+    """The sampler: local, vllm, or auto (vLLM on a GPU where it is installed)."""
+    vllm_memory: float = 0.35
+    """Share of each GPU's memory that vLLM holds while it is awake."""
+    max_logprob_gap: float | None = None
+    """Stop if sampler and trainer differ by more; unset, 0.001 in float32 and 0.1 in bfloat16."""
+
+    zero_std: Literal["zero", "drop", "resample", "keep"] = "zero"
+    """What happens to a group whose rewards do not differ."""
+    zero_std_threshold: float = 1e-6
+    """A group with a smaller reward std is a zero-std group."""
+    relative_threshold: bool = False
+    """Multiply that threshold by the size of the group's mean reward."""
+    max_resamples: int = 3
+    """Fresh prompts that --zero-std resample tries for one slot."""
+    divide_by_std: bool = True
+    """Divide centred rewards by the group's std; Dr. GRPO does not."""
+
+    clip_ratio: float = 0.2
+    """The ratio is clipped to 1 - this and 1 + this."""
+    clip_ratio_high: float | None = None
+    """Another upper clip range, as in DAPO."""
+    ratio: Literal["token", "sequence"] = "token"
+    """One probability ratio for each token, or for each completion (GSPO)."""
+    aggregation: Literal["grpo", "dapo", "dr-grpo"] = "grpo"
+    """Average per completion first, over all tokens, or over completions x --max-new-tokens."""
+    kl_penalty: float = 0.01
+    """Weight of the KL term; 0 also skips the reference pass."""
+    entropy_bonus: float = 0.0
+    """Weight of the token entropy."""
+    importance_cap: float | None = None
+    """Correct the sampler's gap with a per-token importance weight of at most this."""
+    mask_cut_off: bool = False
+    """Leave completions that reached --max-new-tokens out of the loss."""
+    updates_per_batch: int = 1
+    """Optimiser steps on each rollout batch. The clip acts from the second on."""
+
+    lr: float = 1e-5
+    """AdamW's peak learning rate."""
+    warmup_steps: int = 0
+    """Steps over which the learning rate rises to its peak."""
+    lr_schedule: Literal["constant", "linear", "cosine"] = "constant"
+    """How it falls afterwards."""
+    weight_decay: float = 0.0
+    """AdamW's weight decay."""
+    max_grad_norm: float = 1.0
+    """The gradient is scaled down to this norm; 0 does not clip."""
+    lora_rank: int = 16
+    """Rank of the adapter on all linear layers; 0 trains all weights."""
+    lora_alpha: int | None = None
+    """The adapter's scale times its rank; unset, twice the rank."""
+
+    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+    """Arithmetic; auto is bfloat16 on GPUs that have it. Trained weights stay float32."""
+    micro_batch_tokens: int | None = None
+    """Tokens in one pass; unset, 8192 on a GPU and 2048 on a CPU. Changes memory, not results."""
+    activation_checkpointing: bool | None = None
+    """Recompute each block in the backward pass; unset, on GPUs only."""
+    shared_prompt: bool = True
+    """Run a group's prompt once; off, use the plain padded pass and the plain sampler."""
+
+    def __post_init__(self) -> None:
+        for spec in fields(self):
+            value = getattr(self, spec.name)
+            if get_origin(spec.type) is Literal and value not in get_args(spec.type):
+                self._refuse(spec.name, f"it must be one of {', '.join(get_args(spec.type))}")
+            if isinstance(value, int | float) and not (math.isfinite(value) and value >= 0):
+                self._refuse(spec.name, "it must be a finite number, 0 or more")
+            if spec.name in _ABOVE_ZERO and value == 0:
+                self._refuse(spec.name, "it must be above 0")
+        if self.num_generations < 2:
+            self._refuse("num_generations", "advantages compare completions, so use 2 or more")
+        if self.min_new_tokens > self.max_new_tokens:
+            self._refuse("min_new_tokens", f"that is over --max-new-tokens {self.max_new_tokens}")
+        if self.vllm_memory >= 1:
+            self._refuse("vllm_memory", "it is a share, and must be under 1")
+        if self.rollout not in ("auto", "local", "vllm"):
+            self._refuse("rollout", "it must be one of auto, local, vllm")
+        if self.rollout == "vllm" and not 0 < self.lora_rank <= 512:
+            self._refuse("lora_rank", "vLLM needs an adapter of rank 1 to 512. Use --rollout local")
+        if not (self.model or self.ref_model):
+            raise RunError("no model is set. Give --model a Hugging Face id or a folder.")
+
+    def _refuse(self, name: str, why: str) -> None:
+        raise RunError(f"--{name.replace('_', '-')} is {getattr(self, name)}: {why}.")
+
+    @property
+    def start_model(self) -> str:
+        return self.model or self.ref_model
+
+
+_ABOVE_ZERO = {
+    *("steps", "prompts_per_step", "max_prompt_tokens", "max_new_tokens", "temperature"),
+    *("vllm_memory", "max_logprob_gap", "importance_cap", "updates_per_batch", "lora_alpha"),
+    "micro_batch_tokens",
+}
+
+FREE_ON_RESUME = {
+    *("out", "resume", "debug", "steps", "save_every", "keep_checkpoints", "rollout"),
+    *("vllm_memory", "max_logprob_gap", "micro_batch_tokens", "activation_checkpointing"),
+    "shared_prompt",
+}
+"""Settings that a resumed run may change. Any other change would make it another experiment."""

@@ -1,0 +1,146 @@
+"""From advantages to new weights: reference pass, policy pass, loss, gradient, AdamW."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from grpo.advantages import finite_or_none
+from grpo.batches import Row, pack, select_rows
+from grpo.config import Config
+from grpo.display import say
+from grpo.logprobs import Sampling
+from grpo.loss import completion_means, token_objective
+from grpo.policy import Policy, Reference, whole
+from grpo.types import Group, RunError
+from grpo.world import World
+
+GAP_LIMIT = {torch.float32: 1e-3, torch.bfloat16: 0.1}
+MICRO_BATCH_TOKENS = {"cpu": 2048, "cuda": 8192}
+
+Metrics = dict[str, float | None]
+
+
+class StaleSampler(RunError):
+    """Raised on every rank, before the step changes any weight."""
+
+
+def learning_rate(step: int, config: Config) -> float:
+    """The rate at `step` (from 1). No step has a rate of 0, which would waste its rollouts."""
+    if step <= config.warmup_steps:
+        return config.lr * step / config.warmup_steps
+    progress = (step - config.warmup_steps - 1) / (config.steps - config.warmup_steps)
+    factors = {"constant": 1, "linear": 1 - progress, "cosine": (1 + math.cos(math.pi * progress)) / 2}
+    return config.lr * factors[config.lr_schedule]
+
+
+@dataclass
+class MicroBatch:
+    rows: list[Row]
+    ref_logp: Tensor | None = None
+    old_logp: Tensor | None = None
+    """The first update's own log-probs. The weights have not moved by then, so no old pass is run."""
+
+
+class Learner:
+    def __init__(
+        self, policy: Policy, reference: Reference | None, sampling: Sampling, config: Config, world: World
+    ) -> None:
+        self.policy, self.reference, self.sampling = policy, reference, sampling
+        self.config, self.world = config, world
+        self.parameters = list(policy.trainable.values())
+        self.optimizer = torch.optim.AdamW(self.parameters, config.lr, weight_decay=config.weight_decay)
+
+    def learn(self, step: int, groups: Sequence[Group]) -> Metrics:
+        """Train on one rollout batch. Returns the means over its updates, the same on every rank."""
+        batches, counted = self.micro_batches(groups)
+        rate = learning_rate(step, self.config)
+        updates = []
+        for _ in range(self.config.updates_per_batch if counted else 1):
+            measured = self.backward(batches)
+            self._check_gap(step, measured["logprob_gap"])
+            updates.append(measured | self._update(step, rate, skip=not counted))
+
+        metrics: Metrics = {"kl": None, "lr": rate}
+        for name in updates[0]:
+            metrics[name] = finite_or_none(sum(update[name] for update in updates) / len(updates))
+        return metrics | {"updates": sum(int(update["updates"]) for update in updates)}
+
+    def micro_batches(self, groups: Sequence[Group]) -> tuple[list[MicroBatch], int]:
+        """This rank's micro-batches with their reference log-probs, and the step's completion count."""
+        rows, counted = select_rows(groups, self.config, self.world)
+        budget = self.config.micro_batch_tokens or MICRO_BATCH_TOKENS[self.world.device.type]
+        packed = pack(rows, budget, shared=self.policy.shared, world=self.world)
+        batches = [MicroBatch(rows) for rows in packed]
+        if self.reference:
+            for batch in batches:
+                batch.ref_logp = self.reference([row.pair for row in batch.rows], self.sampling)
+        return batches, counted
+
+    def backward(self, batches: Sequence[MicroBatch]) -> dict[str, float]:
+        """Leave the whole step's gradient in the parameters. Returns the loss and per-token means."""
+        sums: dict[str, float] = defaultdict(float)
+        for batch in batches:
+            loss, terms = self._loss(batch)
+            (loss * self.world.size).backward()  # FSDP2 averages over ranks, and we want the sum.
+            sums["loss"] += loss.item()
+            lengths = [len(row.completion.tokens) for row in batch.rows]
+            means = {name: completion_means(term, lengths).tolist() for name, term in terms.items()}
+            for i, row in enumerate(batch.rows):
+                if row.group is not None:
+                    row.group.passes[row.index] = {n: finite_or_none(m[i]) for n, m in means.items()}
+                    sums["trained_tokens"] += lengths[i]
+                    for name in means.keys() & _AVERAGED:
+                        sums[name] += means[name][i] * lengths[i]
+
+        ranks = self.world.gather(sums)
+        totals = {name: sum(rank[name] for rank in ranks) for name in sorted(set().union(*ranks))}
+        return {n: t / totals["trained_tokens"] if n in _AVERAGED else t for n, t in totals.items()}
+
+    def _loss(self, batch: MicroBatch) -> tuple[Tensor, dict[str, Tensor]]:
+        rows = batch.rows
+        pairs = [row.pair for row in rows]
+        logp, entropy = self.policy(pairs, self.sampling, entropy_grad=self.config.entropy_bonus > 0)
+        if batch.old_logp is None:
+            batch.old_logp = logp.detach()
+        objective, terms = token_objective(
+            logp=logp,
+            old_logp=batch.old_logp,
+            ref_logp=batch.ref_logp,
+            sampler_logp=logp.new_tensor([value for row in rows for value in row.completion.logprobs]),
+            entropy=entropy,
+            advantages=logp.new_tensor([row.advantage for row in rows for _ in row.completion.tokens]),
+            lengths=[len(row.completion.tokens) for row in rows],
+            config=self.config,
+        )
+        weights = logp.new_tensor([row.weight for row in rows for _ in row.completion.tokens])
+        return -(weights * objective).sum(), terms
+
+    def _check_gap(self, step: int, gap: float) -> None:
+        # A temperature under 1 magnifies the logits, and their rounding errors with them.
+        usual = GAP_LIMIT[self.policy.dtype] / min(1.0, self.config.temperature)
+        limit = self.config.max_logprob_gap or usual
+        if gap > limit:
+            raise StaleSampler(
+                f"step {step}: the sampler's log-probs differ from the trainer's by {gap:.3g} a token, "
+                f"over the limit of {limit:.3g}, so it did not sample from these weights. "
+                "Try --rollout local; if rounding explains the gap, raise --max-logprob-gap."
+            )
+
+    def _update(self, step: int, rate: float, *, skip: bool) -> dict[str, float]:
+        limit = self.config.max_grad_norm or math.inf
+        norm = whole(torch.nn.utils.clip_grad_norm_(self.parameters, limit)).item()
+        if not math.isfinite(norm):  # The norm is global, so every rank decides alike.
+            say(f"warning: step {step}: the gradient is not finite; all ranks skip this update.")
+            skip = True
+        if not skip:
+            self.optimizer.param_groups[0]["lr"] = rate
+            self.optimizer.step()
+        self.optimizer.zero_grad()
+        return {"grad_norm": norm, "updates": not skip}
+
+
+_AVERAGED = {"kl", "entropy", "clip_share", "capped_share", "logprob_gap"}

@@ -1,0 +1,104 @@
+"""The objective: min(r A, clip(r) A) - beta k3 + c H, per token.
+
+Tensors hold the tokens of all completions end to end. There is no padding, so there is no mask.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from grpo.config import Config
+
+MAX_LOG_RATIO = 20.0
+
+
+def clipped_surrogate(
+    logp: Tensor, old_logp: Tensor, advantages: Tensor, *, clip_low: float, clip_high: float
+) -> Tensor:
+    """min(r A, clip(r, 1 - clip_low, 1 + clip_high) A) with r = exp(logp - old_logp).
+
+    Elementwise, and to be maximised.
+    """
+    ratio = _log_ratio(logp, old_logp).exp()
+    return torch.minimum(ratio * advantages, ratio.clamp(1 - clip_low, 1 + clip_high) * advantages)
+
+
+def token_kl(logp: Tensor, ref_logp: Tensor) -> Tensor:
+    """The k3 estimate of KL(policy || reference): exp(d) - d - 1 with d = ref_logp - logp.
+
+    Elementwise.
+    """
+    d = _log_ratio(ref_logp, logp)
+    return d.expm1() - d
+
+
+def _log_ratio(top: Tensor, bottom: Tensor) -> Tensor:
+    """top - bottom in at least float32, bounded so that neither exp nor its gradient overflows.
+
+    A token past the bound keeps the gradient that it would have at the bound. A plain clamp would
+    release exactly the tokens that have strayed furthest.
+    """
+    dtype = torch.promote_types(top.dtype, torch.float32)
+    d = top.to(dtype) - bottom.to(dtype)
+    return d.detach().clamp(max=MAX_LOG_RATIO) + (d - d.detach())
+
+
+def completion_means(values: Tensor, lengths: Sequence[int]) -> Tensor:
+    """[tokens] -> [completions]."""
+    return torch.stack([part.mean() for part in values.split(list(lengths))])
+
+
+def token_weights(lengths: Sequence[int], config: Config) -> list[float]:
+    """What one token of each completion counts for, given every completion of the whole step.
+
+    The loss is the weighted sum over tokens, so it is the same however the step is split into
+    micro-batches and ranks.
+    """
+    if config.aggregation == "grpo":
+        return [1 / (len(lengths) * length) for length in lengths]
+    divisor = sum(lengths) if config.aggregation == "dapo" else len(lengths) * config.max_new_tokens
+    return [1 / divisor for _ in lengths]
+
+
+def token_objective(
+    *,
+    logp: Tensor,
+    old_logp: Tensor,
+    ref_logp: Tensor | None,
+    sampler_logp: Tensor,
+    entropy: Tensor,
+    advantages: Tensor,
+    lengths: Sequence[int],
+    config: Config,
+) -> tuple[Tensor, dict[str, Tensor]]:
+    """Each token's objective, and the named terms behind it. Every tensor is [tokens]."""
+    log_ratio = logp - old_logp
+    if config.ratio == "sequence":
+        repeats = torch.tensor(lengths, device=logp.device)
+        log_ratio = completion_means(log_ratio, lengths).repeat_interleave(repeats)
+    low = config.clip_ratio
+    high = low if config.clip_ratio_high is None else config.clip_ratio_high
+    objective = clipped_surrogate(
+        log_ratio, torch.zeros_like(log_ratio), advantages, clip_low=low, clip_high=high
+    )
+
+    ratio = log_ratio.clamp(max=MAX_LOG_RATIO).exp()
+    terms = {
+        "logp": logp,
+        "ratio": ratio,
+        "clip_share": (ratio > 1 + high) & (advantages > 0) | (ratio < 1 - low) & (advantages < 0),
+        "entropy": entropy,
+        "logprob_gap": (old_logp - sampler_logp).abs(),
+    }
+    if config.importance_cap is not None:
+        weight = (old_logp - sampler_logp).exp()
+        objective = objective * weight.clamp(max=config.importance_cap)
+        terms["capped_share"] = weight > config.importance_cap
+    if ref_logp is not None:
+        terms |= {"ref_logp": ref_logp, "kl": token_kl(logp, ref_logp)}
+        objective = objective - config.kl_penalty * terms["kl"]
+    if config.entropy_bonus:
+        objective = objective + config.entropy_bonus * entropy
+    terms["objective"] = objective
+    return objective, {name: term.detach().float() for name, term in terms.items()}

@@ -1,0 +1,166 @@
+"""The model under training: loading, LoRA, the reference, and FSDP2.
+
+Models stay in eval mode throughout. That turns off every dropout, also where a model holds the rate
+as a plain number, so the sampler, the policy and the reference see the same function.
+"""
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from peft import LoraConfig, PeftModel, get_peft_model
+from peft.tuners.lora import LoraLayer
+from torch import Tensor, nn
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
+from torch.distributed.tensor import DTensor
+from torch.utils.checkpoint import checkpoint
+from transformers import AutoModelForCausalLM
+
+from grpo import attention
+from grpo.config import Config
+from grpo.logprobs import Pair, Sampling, plain_pass, shared_pass
+from grpo.tokens import adapter_base, unloadable
+from grpo.world import World
+
+
+def compute_dtype(config: Config, world: World) -> torch.dtype:
+    if config.dtype != "auto":
+        return torch.bfloat16 if config.dtype == "bfloat16" else torch.float32
+    native = world.on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.bfloat16 if native else torch.float32
+
+
+def load_model(name: str, dtype: torch.dtype) -> Any:
+    """A causal language model on the CPU. An adapter comes merged into its base."""
+    try:
+        if base := adapter_base(name):
+            adapted = PeftModel.from_pretrained(load_model(base, dtype), name, torch_device="cpu")
+            return adapted.merge_and_unload().eval()
+        return AutoModelForCausalLM.from_pretrained(name, dtype=dtype).eval()
+    except OSError as error:
+        raise unloadable(name, error) from error
+
+
+def whole(tensor: Tensor) -> Tensor:
+    """The full value of a tensor that may be sharded. A collective, if it is."""
+    tensor = tensor.detach()
+    return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
+
+
+class Policy(nn.Module):
+    """A language model whose forward gives the log-probs and entropies of completion tokens.
+
+    Body and head run inside this one forward because FSDP2 gathers a module's weights only around
+    that module's own forward.
+    """
+
+    def __init__(self, name: str, config: Config, world: World, *, frozen: bool = False) -> None:
+        super().__init__()
+        self.source = name
+        self.dtype = compute_dtype(config, world)
+        all_weights = not frozen and not config.lora_rank
+        self.model = load_model(name, torch.float32 if all_weights else self.dtype)
+        self.model.requires_grad_(all_weights)
+        self.empty_copy = partial(copy.deepcopy, _without_weights(self.model))
+
+        self.lora: Any = None
+        if config.lora_rank and not frozen:
+            self.lora = _add_lora(self.model, config)
+        self.eval()
+
+        recompute = config.activation_checkpointing
+        if not frozen and (world.on_gpu if recompute is None else recompute):
+            for block in self._blocks():
+                block.forward = partial(checkpoint, block.forward, use_reentrant=False)
+        # One process also goes through FSDP2 for bfloat16, which gives it the same mixed precision.
+        if world.size > 1 or self.dtype != torch.float32:
+            self._shard(world)
+        else:
+            self.to(world.device)
+
+        self.trainable = {n: p for n, p in self.model.named_parameters() if p.requires_grad}
+        self.shared = False
+        self.kernel: Callable[..., Tensor] | None = None
+        self._own_attention = self.model.config._attn_implementation
+
+    def forward(
+        self, pairs: Sequence[Pair], sampling: Sampling, *, entropy_grad: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        run = partial(shared_pass, kernel=self.kernel) if self.shared else plain_pass
+        return run(self.model, pairs, sampling, entropy_grad=entropy_grad)
+
+    @torch.no_grad()
+    def logprobs(self, pairs: Sequence[Pair], sampling: Sampling) -> Tensor:
+        """A pass with no backward to follow."""
+        logp, _ = self(pairs, sampling)
+        if isinstance(self, FSDPModule):
+            self.reshard()  # The root would otherwise stay gathered, waiting for the backward pass.
+        return logp
+
+    def use_pass(self, *, shared: bool, kernel: Callable[..., Tensor] | None = None) -> None:
+        self.shared, self.kernel = shared, kernel
+        self.model.config._attn_implementation = attention.NAME if shared else self._own_attention
+
+    @contextmanager
+    def adapter_off(self) -> Iterator[None]:
+        # peft's disable_adapter() also flips requires_grad, from which FSDP2 settles its reduce
+        # dtype once, in the first forward. So only the flag that the layers read is set here.
+        layers = self.lora_layers().values()
+        for layer in layers:
+            layer._disable_adapters = True
+        try:
+            yield
+        finally:
+            for layer in layers:
+                layer._disable_adapters = False
+
+    def lora_layers(self) -> dict[str, Any]:
+        return {n: m for n, m in self.model.named_modules() if isinstance(m, LoraLayer)}
+
+    def _blocks(self) -> list[Any]:
+        kinds = self.model._no_split_modules or ()
+        return [module for module in self.model.modules() if type(module).__name__ in kinds]
+
+    def _shard(self, world: World) -> None:
+        world.ensure_process_group()
+        mesh = init_device_mesh(world.device.type, (world.size,))
+        precision = MixedPrecisionPolicy(self.dtype, torch.float32, cast_forward_inputs=False)
+        for module in (*self._blocks(), self):
+            fully_shard(module, mesh=mesh, mp_policy=precision)
+
+
+Reference = Callable[[Sequence[Pair], Sampling], Tensor]
+
+
+def adapter_off_reference(policy: Policy) -> Reference:
+    """The policy as the run began, at no cost in memory."""
+
+    def logprobs(pairs: Sequence[Pair], sampling: Sampling) -> Tensor:
+        with policy.adapter_off():
+            return policy.logprobs(pairs, sampling)
+
+    return logprobs
+
+
+def _add_lora(model: Any, config: Config) -> LoraConfig:
+    """Put a float32 adapter on every linear layer but the head, in place."""
+    lora = LoraConfig(
+        r=config.lora_rank,
+        lora_alpha=config.lora_alpha or 2 * config.lora_rank,
+        target_modules="all-linear",
+        task_type="CAUSAL_LM",
+    )
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(config.seed)  # Every rank must start from the same one.
+        wrapped: Any = get_peft_model(model, lora)
+    return wrapped.peft_config["default"]
+
+
+def _without_weights(model: nn.Module) -> nn.Module:
+    """A copy of the model's structure and buffers, with its parameters on the meta device."""
+    hollow = {id(p): nn.Parameter(p.to("meta"), requires_grad=False) for p in model.parameters()}
+    return copy.deepcopy(model, memo=hollow)

@@ -1,0 +1,86 @@
+"""What a step leaves behind: a record of every group, and one row of metrics."""
+
+import json
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from grpo.advantages import finite_or_none
+from grpo.folder import write_whole
+from grpo.types import Group
+
+Record = dict[str, Any]
+
+
+def group_record(group: Group) -> Record:
+    return {
+        "step": group.step,
+        "slot": group.slot,
+        "attempt": group.attempt,
+        "id": group.prompt.id,
+        "task": group.prompt.task,
+        "stratum": group.prompt.stratum,
+        "policy_version": group.policy_version,
+        "prompt": group.prompt.content,
+        "prompt_tokens": len(group.prompt_tokens),
+        "texts": group.texts,
+        "tokens": [len(completion.tokens) for completion in group.completions],
+        "finish_reasons": [completion.finish for completion in group.completions],
+        "parts": [{name: _finite(part) for name, part in score.parts.items()} for score in group.scores],
+        "stages": [{"name": name, "values": values} for name, values in group.stages.items()],
+        "advantages": asdict(group.advantages),
+        "fate": group.fate,
+        "passes": [group.passes.get(index) for index in range(len(group.completions))],
+    }
+
+
+def reward_metrics(records: Sequence[Record]) -> dict[str, float | None]:
+    """A step's reward figures. They count first draws, so resampling cannot flatter them."""
+    first = [record for record in records if record["attempt"] == 0]
+    rewards = [value for record in first for value in record["stages"][0]["values"]]
+    parts = defaultdict(list)
+    for name, value in (item for record in first for part in record["parts"] for item in part.items()):
+        if isinstance(value, int | float):
+            parts[f"reward/{name}"].append(value)
+    return {
+        "reward": _mean(rewards),
+        "reward_std": _mean(record["advantages"]["std"] for record in first),
+        "zero_std_share": _mean(record["advantages"]["zero_std"] for record in first),
+        "unscored_share": _mean(reward is None for reward in rewards),
+        "cut_off_share": _mean(end == "length" for record in first for end in record["finish_reasons"]),
+        "completion_tokens": _mean(length for record in first for length in record["tokens"]),
+        "resampled_groups": len(records) - len(first),
+        **{name: _mean(values) for name, values in sorted(parts.items())},
+    }
+
+
+def write_step(run: Path, records: Sequence[Record], metrics: Mapping[str, Any]) -> None:
+    lines = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
+    write_whole(run / "groups" / f"step-{metrics['step']:06d}.jsonl", lines)
+    with (run / "metrics.jsonl").open("a", encoding="utf-8") as file:
+        file.write(json.dumps(metrics, allow_nan=False) + "\n")
+        file.flush()
+        os.fsync(file.fileno())  # A checkpoint must never be ahead of the metrics.
+
+
+def rewind(run: Path, step: int) -> None:
+    """Remove what was recorded after `step`, because those steps are about to be run again."""
+    path = run / "metrics.jsonl"
+    if path.exists():
+        write_whole(path, "".join(path.read_text(encoding="utf-8").splitlines(keepends=True)[:step]))
+    for file in run.glob("groups/step-*.jsonl"):
+        if int(file.stem.removeprefix("step-")) > step:
+            file.unlink()
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None
+
+
+def _finite(part: Any) -> Any:
+    return finite_or_none(part) if isinstance(part, float) else part

@@ -1,0 +1,32 @@
+"""Samplers. Token ids go in, and token ids come out with their log-probs."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Protocol
+
+from grpo.types import Completion
+
+
+@dataclass(frozen=True)
+class Request:
+    prompt: list[int]
+    seeds: list[int]
+    """One for each completion."""
+
+
+class Sampler(Protocol):
+    """The one owner of the weights that completions are sampled from."""
+
+    name: str
+    version: int
+    """The policy version that it was last given."""
+
+    def awake(self, version: int) -> AbstractContextManager[None]:
+        """Take the policy's present weights, and give back the memory after the block.
+
+        All ranks enter together. Inside there are no collectives, so each samples what it likes.
+        """
+
+    def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, list[Completion]]]:
+        """Each request's index with its completions, as they finish."""

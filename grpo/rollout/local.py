@@ -1,0 +1,133 @@
+"""The built-in sampler. It gathers the weights once a step, then decodes with no collectives."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from grpo import attention
+from grpo.logprobs import Sampling
+from grpo.policy import Policy, whole
+from grpo.rollout import Request
+from grpo.rollout.decode import PlainDecoder, SharedDecoder
+from grpo.types import Completion, RunError
+
+MAX_ROWS = 64
+"""Completions decoded side by side."""
+
+
+class LocalSampler:
+    name = "the built-in sampler"
+
+    def __init__(self, policy: Policy, sampling: Sampling, device: torch.device) -> None:
+        self.policy, self.sampling, self.device = policy, sampling, device
+        self.version = -1
+        self.model: Any = None
+
+    @contextmanager
+    def awake(self, version: int) -> Iterator[None]:
+        self.model, self.version = _plain_model(self.policy, self.device), version
+        try:
+            yield
+        finally:
+            self.model = None
+
+    def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, list[Completion]]]:
+        if not requests:
+            return
+        size = len(requests[0].seeds)
+        at_once = max(1, MAX_ROWS // size) if self.policy.shared else 1
+        for start in range(0, len(requests), at_once):
+            for index, completions in self._decode(requests[start : start + at_once], size):
+                yield start + index, completions
+
+    @torch.inference_mode()
+    def _decode(self, requests: Sequence[Request], size: int) -> Iterator[tuple[int, list[Completion]]]:
+        sampling, prompts = self.sampling, [request.prompt for request in requests]
+        decoder = (
+            SharedDecoder(self.model, prompts, size)
+            if self.policy.shared
+            else PlainDecoder(self.model, prompts[0], size)
+        )
+        # Each completion has its own random numbers, so it does not depend on its neighbours.
+        seeds = [seed for request in requests for seed in request.seeds]
+        uniforms = torch.stack([_uniforms(seed, sampling.max_new_tokens) for seed in seeds]).to(self.device)
+        live = list(range(len(seeds)))
+        ids: list[list[int]] = [[] for _ in live]
+        logps: list[list[float]] = [[] for _ in live]
+        finished: list[dict[int, Completion]] = [{} for _ in requests]
+        tokens = torch.tensor([prompts[row // size][-1] for row in live], device=self.device)
+
+        for place in range(sampling.max_new_tokens):
+            logprobs = sampling.log_softmax(decoder.step(tokens), torch.full_like(tokens, place))
+            tokens = _draw(logprobs, uniforms[live, place]) if sampling.temperature else logprobs.argmax(-1)
+            chosen = logprobs.gather(1, tokens[:, None])[:, 0]
+            if not chosen.isfinite().all():
+                raise RunError("the model's output is not finite. Lower --lr, or use --dtype float32.")
+            going = []
+            for i, (row, token, logp) in enumerate(zip(live, tokens.tolist(), chosen.tolist(), strict=True)):
+                ids[row].append(token)
+                logps[row].append(logp)
+                stopped = token in sampling.stop_ids
+                if not stopped and place + 1 < sampling.max_new_tokens:
+                    going.append(i)
+                    continue
+                group = finished[row // size]
+                group[row % size] = Completion(ids[row], logps[row], "stop" if stopped else "length")
+                if len(group) == size:
+                    yield row // size, [group[sample] for sample in range(size)]
+            if not going:
+                return
+            if len(going) < len(live):
+                live, tokens = [live[i] for i in going], tokens[going]
+                decoder.keep(torch.tensor(going, device=self.device))
+
+
+def _uniforms(seed: int, count: int) -> Tensor:
+    return torch.rand(count, dtype=torch.float64, generator=torch.Generator().manual_seed(seed))
+
+
+def _draw(logprobs: Tensor, uniforms: Tensor) -> Tensor:
+    """Sample by the inverse of the cumulative distribution: [rows, vocabulary], [rows] -> [rows]."""
+    cumulative = logprobs.exp().cumsum(-1, dtype=torch.float64)
+    tokens = torch.searchsorted(cumulative, uniforms[:, None] * cumulative[:, -1:], right=True)
+    return tokens[:, 0].clamp(max=logprobs.shape[1] - 1)
+
+
+@torch.no_grad()
+def _plain_model(policy: Policy, device: torch.device) -> Any:
+    """An unsharded model with the policy's weights, which it never writes to.
+
+    In float32 the adapter is merged into fresh tensors, which makes decoding faster. In bfloat16
+    that would round small updates away, so the adapter is added to each layer's output.
+    """
+    weights = {
+        name.replace(".base_layer", ""): whole(parameter).to(policy.dtype)
+        for name, parameter in policy.model.named_parameters()
+    }
+    model: Any = policy.empty_copy()
+    for name, layer in policy.lora_layers().items():
+        a, b = (weights[f"{name}.lora_{part}.default.weight"] for part in "AB")
+        scale = layer.scaling["default"]
+        if policy.dtype == torch.float32:
+            factors = (a.T, b.T) if layer.fan_in_fan_out else (b, a)
+            weights[f"{name}.weight"] = weights[f"{name}.weight"].addmm(*factors, alpha=scale)
+        else:
+            model.get_submodule(name).register_forward_hook(partial(_add_adapter, a, b, scale))
+
+    filled = {p: nn.Parameter(weights[name], requires_grad=False) for name, p in model.named_parameters()}
+    for module in model.modules():  # By identity, so that tied weights stay tied.
+        for name, hollow in list(module.named_parameters(recurse=False)):
+            setattr(module, name, filled[hollow])
+    if policy.shared:
+        model.config._attn_implementation = attention.NAME
+    return model.to(device)
+
+
+def _add_adapter(
+    a: Tensor, b: Tensor, scale: float, layer: nn.Module, inputs: tuple[Tensor], output: Tensor
+) -> Tensor:
+    return output + inputs[0] @ a.T @ b.T * scale

@@ -1,0 +1,137 @@
+"""The border between text and token ids. A prompt crosses it once, and a completion never back."""
+
+import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from jinja2 import TemplateError
+from transformers import AutoConfig, AutoTokenizer, GenerationConfig
+from transformers.utils import find_adapter_config_file, logging
+
+from grpo.config import Config
+from grpo.display import say
+from grpo.types import Completion, Prompt, RunError
+
+DEFAULT_PROMPT_TOKENS = 4096
+_TOKENS_AROUND_A_MESSAGE = 64
+
+
+def adapter_base(name: str) -> str | None:
+    """The model that `name` is an adapter for; None if it is a whole model."""
+    path = find_adapter_config_file(name)
+    return json.loads(Path(path).read_text())["base_model_name_or_path"] if path else None
+
+
+def unloadable(name: str, error: Exception) -> RunError:
+    reason = (str(error) or repr(error)).strip().splitlines()[0]
+    return RunError(f"cannot load the model {name}: {reason} Give a Hugging Face id or a folder.")
+
+
+class Codec:
+    """A model's tokenizer, stop tokens and length limits. Loads no weights."""
+
+    def __init__(self, config: Config, name: str = "") -> None:
+        logging.disable_progress_bar()
+        self.config = config
+        self.name = name or config.start_model
+        try:
+            source = adapter_base(self.name) or self.name
+            architecture = AutoConfig.from_pretrained(source).get_text_config()
+            self.tokenizer: Any = AutoTokenizer.from_pretrained(source)
+        except (OSError, ValueError) as error:
+            raise unloadable(self.name, error) from error
+
+        stops = [self.tokenizer.eos_token_id, getattr(architecture, "eos_token_id", None)]
+        with suppress(OSError):  # Not every model has a generation config.
+            stops.append(GenerationConfig.from_pretrained(source).eos_token_id)
+        lists = [stop if isinstance(stop, list) else [stop] for stop in stops if stop is not None]
+        self.stop_ids: tuple[int, ...] = tuple(sorted({token for ids in lists for token in ids}))
+
+        context = getattr(architecture, "max_position_embeddings", None) or 10**9
+        room = context - config.max_new_tokens
+        self.limit: int = config.max_prompt_tokens or min(DEFAULT_PROMPT_TOKENS, room)
+        if not 0 < self.limit <= room:
+            raise RunError(
+                f"{self.name} has a context of {context} tokens, too few for --max-new-tokens "
+                f"{config.max_new_tokens} after a prompt of {max(self.limit, 1)}. "
+                "Lower that or --max-prompt-tokens."
+            )
+
+    def encode(self, prompt: Prompt) -> list[int]:
+        if isinstance(prompt.content, str):
+            text = prompt.content
+            bos = self.tokenizer.bos_token
+            ids = self.tokenizer.encode(text, add_special_tokens=not (bos and text.startswith(bos)))
+        else:
+            ids = self.tokenizer.encode(self._render(prompt), add_special_tokens=False)
+        if not ids:
+            raise RunError(f"prompt {prompt.id} is empty.")
+        return list(ids)
+
+    def decode(self, completion: Completion) -> str:
+        tokens = completion.tokens[:-1] if completion.finish == "stop" else completion.tokens
+        return str(self.tokenizer.decode(tokens, skip_special_tokens=True))
+
+    def fits(self, prompt: Prompt) -> bool:
+        if not isinstance(prompt.content, str):
+            # A token covers at least a byte, which spares tokenising most rows of a large data set.
+            sizes = [len(message["content"].encode()) for message in prompt.content]
+            if self._template_tokens + sum(sizes) + len(sizes) * _TOKENS_AROUND_A_MESSAGE <= self.limit:
+                return True
+        return len(self.encode(prompt)) <= self.limit
+
+    def screen(self, prompts: Sequence[Prompt]) -> list[Prompt]:
+        """The prompts within the limit. `--long-prompts` decides about the others."""
+        kept: list[Prompt] = []
+        long: list[Prompt] = []
+        for prompt in prompts:
+            (kept if self.fits(prompt) else long).append(prompt)
+        if not long:
+            return kept
+        finding = (
+            f"{len(long)} of {len(prompts)} prompts are over the limit of {self.limit} tokens "
+            f"({long[0].id} has {len(self.encode(long[0]))})"
+        )
+        if not kept:
+            raise RunError(f"{finding}. Raise --max-prompt-tokens.")
+        if self.config.long_prompts == "refuse":
+            raise RunError(f"{finding}. Raise --max-prompt-tokens, or use --long-prompts drop.")
+        say(f"note: {finding} and are left out.")
+        return kept
+
+    def _render(self, prompt: Prompt) -> str:
+        messages: Any = prompt.content
+        # A control token typed in a message must not end the turn: a zero-width space splits it.
+        messages = [
+            {**message, "content": self._controls.sub(_defuse, message["content"])} for message in messages
+        ]
+        if not self.tokenizer.chat_template:
+            raise RunError(f"{self.name} has no chat template. Use a chat model, or plain prompts.")
+        try:
+            return str(
+                self.tokenizer.apply_chat_template(
+                    messages,
+                    tokenize=False,
+                    add_generation_prompt=True,
+                    enable_thinking=self.config.thinking,
+                )
+            )
+        except TemplateError as error:
+            raise RunError(f"{self.name}'s chat template refuses prompt {prompt.id}: {error}") from error
+
+    @cached_property
+    def _controls(self) -> re.Pattern[str]:
+        added = self.tokenizer.added_tokens_decoder.values()
+        return re.compile("|".join(re.escape(token.content) for token in added if token.special) or "$^.")
+
+    @cached_property
+    def _template_tokens(self) -> int:
+        return len(self.encode(Prompt("of one letter", [{"role": "user", "content": "a"}])))
+
+
+def _defuse(match: re.Match[str]) -> str:
+    return f"{match[0][0]}\u200b{match[0][1:]}"

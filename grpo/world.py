@@ -1,0 +1,88 @@
+"""The ranks of a job: who we are, on which device, and the few things that ranks tell each other."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from grpo.types import RunError
+
+T = TypeVar("T")
+
+CPU = torch.device("cpu")
+
+TIMEOUT = timedelta(hours=1)
+"""The longest wait in a collective. It must outlast the slowest rank's sampling and judging."""
+
+
+@dataclass(frozen=True)
+class World:
+    rank: int = 0
+    size: int = 1
+    device: torch.device = CPU
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.device.type == "cuda"
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value, on every rank, in rank order."""
+        if self.size == 1:
+            return [value]
+        values: list[Any] = [None] * self.size
+        dist.all_gather_object(values, value)
+        return values
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """Wait for all ranks at the end of the block; if it failed on one, fail on all.
+
+        The block itself must hold no collective.
+        """
+        try:
+            yield
+        except Exception as error:
+            self.gather(str(error) or repr(error))
+            raise
+        for failure in self.gather(""):
+            if failure:
+                raise RunError(failure)
+
+    def ensure_process_group(self) -> None:
+        """FSDP2 and colocated vLLM need a process group, even where there is one process."""
+        if dist.is_initialized():
+            return
+        backend = "nccl" if self.on_gpu else "gloo"
+        if self.size > 1:
+            dist.init_process_group(backend, timeout=TIMEOUT)
+        else:
+            dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
+
+
+@contextmanager
+def joined() -> Iterator[World]:
+    """Join the job that torchrun started, or be a job of one."""
+    device = CPU
+    if torch.cuda.is_available():
+        index, count = int(os.environ.get("LOCAL_RANK", 0)), torch.cuda.device_count()
+        if (wanted := int(os.environ.get("LOCAL_WORLD_SIZE", 1))) > count:
+            raise RunError(f"--nproc_per_node is {wanted}, but this machine shows {count} GPUs.")
+        device = torch.device("cuda", index)
+        torch.cuda.set_device(device)
+    world = World(int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1)), device)
+    ours = not dist.is_initialized()
+    if world.size > 1:
+        world.ensure_process_group()
+    yield world
+    # Not after an error: tearing down waits for ranks that may be stuck in a collective.
+    if ours and dist.is_initialized():
+        dist.destroy_process_group()

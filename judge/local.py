@@ -1,0 +1,213 @@
+"""The `local:` back end: an entailment classifier or a chat model, in this process.
+
+Either is asked about one answer and one item at a time, so it cannot give a malformed verdict.
+Nothing is cut: a long answer is read in overlapping windows and meets an item if any window does,
+and an item too long for half the context is split into pieces that must all be met.
+"""
+
+import copy
+import json
+import os
+import threading
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from judge.types import GradingFailed, JudgeError, Request, Verdicts
+
+METHOD = 1
+"""Part of the cache key: raise it with any change here that could change a verdict."""
+
+CHAT_CONTEXT = 4096
+BATCH_TOKENS = 2048
+
+
+class LocalBackend:
+    deterministic = True
+
+    def __init__(self, name: str, count: Callable[[str, int], None]) -> None:
+        self.name, self.count = name.partition(":")[2], count
+        self.lock = threading.Lock()
+
+    def check(self) -> None:
+        """Load the model now: transformers changes process-wide state while it loads one."""
+        self.reader.name  # noqa: B018
+
+    @cached_property
+    def reader(self) -> "Reader":
+        from transformers import AutoConfig
+        from transformers.utils import logging
+
+        logging.disable_progress_bar()
+        try:
+            architectures = AutoConfig.from_pretrained(self.name).architectures or []
+            classifies = any(name.endswith("ForSequenceClassification") for name in architectures)
+            return Entailment(self.name) if classifies else Chat(self.name)
+        except (OSError, ValueError) as error:
+            raise JudgeError(
+                f"cannot use the judge local:{self.name}: {str(error).splitlines()[0]}"
+            ) from error
+
+    def request(self, question: str, answers: Sequence[str], items: Sequence[str]) -> Request:
+        weights = self.reader.identity
+        return {
+            "weights": weights,
+            "method": METHOD,
+            "question": question,
+            "answers": answers,
+            "items": items,
+        }
+
+    def send(self, request: Request, answers: int, items: int) -> Verdicts:
+        self.count("calls", 1)
+        with self.lock:
+            reader = self.reader
+            room = reader.room(request["question"])
+            pieces = [reader.windows(item, room // 2, overlap=0) for item in request["items"]]
+            pairs: dict[tuple[str, str], list[str]] = {}
+            for answer, piece in product(request["answers"], {p for item in pieces for p in item}):
+                size = room - reader.length(piece)
+                pairs[answer, piece] = reader.windows(answer, size, overlap=size // 8)
+            asked = sorted({(window, piece) for (_, piece), windows in pairs.items() for window in windows})
+            said = dict(zip(asked, reader.meets(request["question"], asked), strict=True))
+        return [
+            [all(any(said[window, p] for window in pairs[answer, p]) for p in item) for item in pieces]
+            for answer in request["answers"]
+        ]
+
+
+class Reader:
+    """A model and its tokenizer."""
+
+    def __init__(self, name: str, loader: Any) -> None:
+        import torch
+        from transformers import AutoTokenizer
+        from transformers.utils import cached_file
+
+        on_gpu = torch.cuda.is_available()
+        self.name = name
+        self.device = f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if on_gpu else "cpu"
+        self.tokenizer: Any = AutoTokenizer.from_pretrained(name)
+        self.model = loader.from_pretrained(name, dtype="auto" if on_gpu else torch.float32)
+        self.model.to(self.device).eval()
+        # A name does not fix the weights: a Hub model has revisions, and a folder can be saved over.
+        folder = Path(str(cached_file(name, "config.json"))).parent
+        self.identity: list[Any] = [name, folder.name]
+        if Path(name).is_dir():
+            files = sorted(path for path in folder.iterdir() if path.is_file())
+            self.identity = [[path.name, path.stat().st_size, path.stat().st_mtime_ns] for path in files]
+
+    def room(self, question: str) -> int:
+        """Tokens left for an answer and an item together."""
+        raise NotImplementedError
+
+    def meets(self, question: str, pairs: Sequence[tuple[str, str]]) -> list[bool]:
+        """Whether each (answer, item) is met."""
+        raise NotImplementedError
+
+    def length(self, text: str) -> int:
+        return len(self._spans(text))
+
+    def windows(self, text: str, size: int, overlap: int) -> list[str]:
+        spans = self._spans(text)
+        if len(spans) <= size:
+            return [text]
+        starts = range(0, len(spans) - overlap, size - overlap)
+        return [text[spans[start][0] : spans[min(start + size, len(spans)) - 1][1]] for start in starts]
+
+    def _spans(self, text: str) -> list[tuple[int, int]]:
+        options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
+        return list(self.tokenizer(text, return_offsets_mapping=True, **options)["offset_mapping"])
+
+
+class Entailment(Reader):
+    """An item is met if the answer entails it with a probability over a half. The question is not read."""
+
+    def __init__(self, name: str) -> None:
+        from transformers import AutoModelForSequenceClassification
+
+        super().__init__(name, AutoModelForSequenceClassification)
+        labels = {label.lower(): index for index, label in self.model.config.id2label.items()}
+        if "entailment" not in labels:
+            raise ValueError(f"its labels are {', '.join(labels)}, and none is `entailment`.")
+        self.label = labels["entailment"]
+
+    def room(self, question: str) -> int:
+        context = min(self.tokenizer.model_max_length, self.model.config.max_position_embeddings - 2)
+        return int(context) - 16  # Separators, and a window's edges, which may tokenise anew.
+
+    def meets(self, question: str, pairs: Sequence[tuple[str, str]]) -> list[bool]:
+        import torch
+
+        rows = [self.tokenizer(answer, item, split_special_tokens=True) for answer, item in pairs]
+        waiting = sorted(range(len(rows)), key=lambda i: -len(rows[i]["input_ids"]))
+        met = [False] * len(rows)
+        while waiting:
+            size = max(1, BATCH_TOKENS // len(rows[waiting[0]]["input_ids"]))
+            batch, waiting = waiting[:size], waiting[size:]
+            inputs = self.tokenizer.pad([rows[i] for i in batch], return_tensors="pt").to(self.device)
+            with torch.inference_mode():
+                chances = self.model(**inputs).logits.float().softmax(-1)[:, self.label]
+            for i, chance in zip(batch, chances.tolist(), strict=True):
+                met[i] = chance > 0.5
+        return met
+
+
+class Chat(Reader):
+    """An item is met if the model would rather begin its reply with Yes than with No."""
+
+    def __init__(self, name: str) -> None:
+        from transformers import AutoModelForCausalLM
+
+        super().__init__(name, AutoModelForCausalLM)
+        if not self.tokenizer.chat_template:
+            raise ValueError("it is neither an entailment classifier nor a chat model.")
+        self.yes, self.no = (
+            self.tokenizer.encode(word, add_special_tokens=False)[0] for word in ("Yes", "No")
+        )
+
+    def room(self, question: str) -> int:
+        context = min(CHAT_CONTEXT, self.model.config.max_position_embeddings)
+        room = (context - len(self.prompt(question, "", ""))) * 3 // 4  # Quoting lengthens a text.
+        if room < 64:
+            raise GradingFailed("the question is too long for the local judge")
+        return int(room)
+
+    def prompt(self, question: str, answer: str, item: str) -> list[int]:
+        def quoted(text: str) -> str:
+            text = json.dumps(text, ensure_ascii=False)
+            for token in self.tokenizer.added_tokens_decoder.values():
+                if token.special:
+                    text = text.replace(token.content, f"\\u{ord(token.content[0]):04x}{token.content[1:]}")
+            return text
+
+        content = (
+            f"Question: {quoted(question)}\n\nAnswer: {quoted(answer)}\n\nRubric item: {quoted(item)}\n\n"
+            "Is the rubric item true of the answer? Reply Yes or No."
+        )
+        options = {"add_generation_prompt": True, "enable_thinking": False, "return_dict": False}
+        return list(self.tokenizer.apply_chat_template([{"role": "user", "content": content}], **options))
+
+    def meets(self, question: str, pairs: Sequence[tuple[str, str]]) -> list[bool]:
+        leads: dict[tuple[str, str], float] = {}
+        for answer in dict.fromkeys(answer for answer, _ in pairs):
+            own = [pair for pair in pairs if pair[0] == answer]
+            leads.update(zip(own, self.leads([self.prompt(question, *pair) for pair in own]), strict=True))
+        return [leads[pair] > 0 for pair in pairs]
+
+    def leads(self, prompts: Sequence[list[int]]) -> list[float]:
+        """The logit of Yes less that of No after each prompt. What they share is read once."""
+        import torch
+
+        def read(ids: list[int], cache: Any) -> Any:
+            inputs = torch.tensor([ids], device=self.device)
+            return self.model(input_ids=inputs, past_key_values=cache, use_cache=True, logits_to_keep=1)
+
+        columns = zip(*(prompt[:-1] for prompt in prompts), strict=False)
+        shared = next((i for i, column in enumerate(columns) if len(set(column)) > 1), 0)
+        with torch.inference_mode():
+            cache = read(prompts[0][:shared], None).past_key_values if shared else None
+            logits = [read(prompt[shared:], copy.deepcopy(cache)).logits[0, -1] for prompt in prompts]
+        return [float(row[self.yes] - row[self.no]) for row in logits]

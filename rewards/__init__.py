@@ -1,0 +1,1 @@
+"""Rewards, one plain module each. `recipes` lists those that `--reward` can name."""

@@ -123,7 +123,7 @@ class Learner:
         # A temperature under 1 magnifies the logits, and their rounding errors with them.
         usual = GAP_LIMIT[self.policy.dtype] / min(1.0, self.config.temperature)
         limit = self.config.max_logprob_gap or usual
-        if gap > limit:
+        if not gap <= limit:  # NaN fails too.
             raise StaleSampler(
                 f"step {step}: the sampler's log-probs differ from the trainer's by {gap:.3g} a token, "
                 f"over the limit of {limit:.3g}, so it did not sample from these weights. "

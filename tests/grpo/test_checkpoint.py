@@ -1,0 +1,127 @@
+"""Resuming, `final/`, and the run folder's guards."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from peft import AutoPeftModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+import grpo
+from grpo import checkpoint, folder, weights
+from grpo.types import RunError
+from grpo.world import World
+from tests.support import groups_of, metrics_of
+from tests.support.models import PROMPTS, letter_a, make_learner, saved_weights, tiny_config
+
+
+def train(model, prompts=PROMPTS, **settings):
+    return grpo.train(tiny_config(model, **settings), prompts, letter_a)
+
+
+def untimed(run):
+    return [{name: value for name, value in row.items() if "seconds" not in name} for row in metrics_of(run)]
+
+
+@pytest.mark.parametrize("lora_rank", [4, 0])
+def test_F3_a_resumed_run_is_bit_identical_to_an_unbroken_one(tiny, lora_rank):
+    unbroken = train(tiny(), steps=7, lora_rank=lora_rank)
+    for steps in (2, 3, 4, 7):  # An epoch ends at step 3.
+        train(tiny(), steps=steps, lora_rank=lora_rank, out="pieces", resume=True)
+
+    assert torch.equal(saved_weights("pieces/final"), saved_weights(unbroken / "final"))
+    assert groups_of("pieces") == groups_of(unbroken)
+    assert untimed("pieces") == untimed(unbroken)
+
+
+def test_steps_after_the_last_checkpoint_are_redone_and_recorded_once(tiny):
+    run = train(tiny(), steps=5, save_every=3)
+    expected = untimed(run)
+    (run / "checkpoints/step-000005").rename(run / "checkpoints/.step-000005.partial")
+    with (run / "metrics.jsonl").open("a") as file:
+        file.write('{"step": 6, "rew')
+
+    train(tiny(), steps=5, resume=True)
+
+    assert untimed(run) == expected
+
+
+def test_only_the_newest_checkpoints_stay(tiny):
+    assert list(folder.checkpoints(train(tiny(), steps=5, save_every=1))) == [4, 5]
+
+
+@pytest.mark.parametrize("lora_rank", [4, 0])
+def test_exported_weights_give_the_same_logits_in_plain_libraries(tiny, lora_rank, monkeypatch):
+    monkeypatch.setattr(weights, "FILE_BYTES", 20_000)
+    policy = make_learner(
+        tiny("qwen3", tie_word_embeddings=True), lora_rank=lora_rank, shared_prompt=False
+    ).policy
+    checkpoint.save_final(policy, AutoTokenizer.from_pretrained(policy.source), Path(), World())
+
+    loaded = (AutoPeftModelForCausalLM if lora_rank else AutoModelForCausalLM).from_pretrained("final")
+
+    ids = torch.tensor([[1, 5, 9, 20]])
+    torch.testing.assert_close(loaded(ids).logits, policy.model(ids).logits)
+    assert lora_rank or len(list(Path("final").glob("*.safetensors"))) > 1
+
+
+def test_F4_starting_from_an_adapter_has_no_kl_and_keeps_what_it_learned(tiny):
+    first = train(tiny(), steps=5, lr=0.05)
+
+    second = train("", ref_model=str(first / "final"), steps=1, lr=0)
+
+    ids = torch.tensor([[1, 5, 9, 20]])
+    before, after = (
+        AutoPeftModelForCausalLM.from_pretrained(run / "final")(ids).logits for run in (first, second)
+    )
+    assert metrics_of(second)[0]["kl"] < 1e-10
+    torch.testing.assert_close(after, before, atol=1e-4, rtol=0)
+
+
+def test_another_reference_model_gives_kl_from_the_start(tiny):
+    assert metrics_of(train(tiny(), ref_model=tiny("qwen3"), steps=1))[0]["kl"] > 0.1
+
+
+def test_a_run_is_never_overwritten(tiny):
+    train(tiny(), steps=1, out="run")
+    Path("notes").mkdir()
+    Path("notes/mine.txt").touch()
+
+    with pytest.raises(RunError, match="already holds a run"):
+        train(tiny(), out="run")
+    with pytest.raises(RunError, match="not an empty folder"):
+        train(tiny(), out="notes")
+    with folder.held(Path("run")), pytest.raises(RunError, match="another job is training"):
+        train(tiny(), out="run", resume=True)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"lr": 0.5}, "--lr was 0.01 and is now 0.5"),
+        ({"prompts": PROMPTS[1:]}, "data of prompts"),
+        ({"steps": 1}, "past --steps 1"),
+    ],
+)
+def test_resume_refuses_another_experiment(tiny, change, message):
+    train(tiny(), steps=2)
+
+    with pytest.raises(RunError, match=message):
+        train(tiny(), resume=True, **change)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda path: shutil.rmtree(path / "optimizer"), "missing from optimizer"),
+        (lambda path: (path / "adapter_model.safetensors").write_text("half"), "is damaged"),
+        (lambda path: (path / "adapter_model.safetensors").unlink(), "is incomplete"),
+        (lambda path: (path / "state.json").write_text('{"format": 2}'), "has format 2"),
+    ],
+)
+def test_a_damaged_checkpoint_is_refused(tiny, damage, message):
+    damage(train(tiny(), steps=1) / "checkpoints/step-000001")
+
+    with pytest.raises(RunError, match=message):
+        train(tiny(), resume=True)

@@ -1,0 +1,101 @@
+"""Two real ranks under torchrun and FSDP2, against one process. One launch serves every test."""
+
+import shutil
+from contextlib import chdir
+
+import pytest
+import torch
+from peft import PeftModel
+from transformers import AutoModelForCausalLM
+
+import grpo
+from tests.support import groups_of, launch, metrics_of
+from tests.support.models import (
+    PROMPTS,
+    assert_same,
+    gradient,
+    letter_a,
+    make_learner,
+    saved_weights,
+    tiny_config,
+)
+from tests.support.ranks import CASES, RUNS
+
+
+@pytest.fixture(scope="module")
+def two(tiny, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ranks")
+    with chdir(folder), pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CUDA_VISIBLE_DEVICES", "")
+        (folder / "output").write_text(launch("-m", "tests.support.ranks", tiny(), ranks=2))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def found(two):
+    return torch.load(two / "found.pt")
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_L2_F1_two_ranks_give_one_processs_gradient(tiny, found, case):
+    settings, specs = CASES[case]
+
+    vector, metrics = gradient(make_learner(tiny(), **settings), *specs)
+
+    assert_same(found[case][0], vector)
+    assert found[case][1] == pytest.approx(metrics, abs=1e-5)
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_resumed_run_on_two_ranks_equals_an_unbroken_one_on_one(tiny, two, name):
+    run = grpo.train(tiny_config(tiny(), **RUNS[name]), PROMPTS, letter_a)
+
+    assert [group["texts"] for group in groups_of(two / name)] == [group["texts"] for group in groups_of(run)]
+    assert_same(saved_weights(two / name / "final"), saved_weights(run / "final"), 1e-3)
+    assert "ranks without work run zero-weight passes" in (two / "output").read_text()
+
+
+def test_a_checkpoint_of_two_ranks_resumes_on_one(tiny, two):
+    shutil.copytree(two / "lora", "run", ignore=shutil.ignore_patterns("step-000003"))
+
+    grpo.train(tiny_config(tiny(), out="run", resume=True, **RUNS["lora"]), PROMPTS, letter_a)
+
+    assert_same(saved_weights("run/final"), saved_weights(two / "lora/final"), 1e-3)
+
+
+def test_A5_rewards_are_normalised_within_whole_groups_on_any_number_of_ranks(tiny, two):
+    from tests.support.ranks import by_prompt
+
+    one = grpo.train(tiny_config(tiny(), steps=1, num_generations=3), ["yes", "no"], by_prompt)
+
+    for run in (one, two / "flat"):
+        rewards = {group["prompt"]: group["stages"][0]["values"] for group in groups_of(run)}
+        assert rewards == {"yes": [1, 1, 1], "no": [0, 0, 0]}
+        assert [group["advantages"]["values"] for group in groups_of(run)] == [[0, 0, 0]] * 2
+        assert metrics_of(run)[0]["zero_std_share"] == 1
+
+
+def test_R5_ranks_do_not_repeat_each_others_samples(two):
+    assert len({text for group in groups_of(two / "same") for text in group["texts"]}) == 2 * 2 * 4
+
+
+def test_F2_the_saved_adapter_holds_every_ranks_slice(tiny, two):
+    loaded = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(tiny()), two / "filled")
+    expected = make_learner(tiny(), shared_prompt=False)
+    with torch.no_grad():
+        for parameter in expected.parameters:
+            for rank, half in enumerate(parameter.chunk(2)):
+                half.fill_(0.01 * (rank + 1))
+
+    torch.testing.assert_close([p for n, p in loaded.named_parameters() if "lora_" in n], expected.parameters)
+    ids = torch.tensor([[1, 5, 9, 20]])
+    torch.testing.assert_close(loaded(ids).logits, expected.policy.model(ids).logits)
+
+
+def test_L4_one_ranks_bad_gradient_skips_the_update_on_all(found):
+    assert found["updates"] == [0, 0]
+
+
+def test_a_fault_on_one_rank_stops_both_with_a_checkpoint(two, found):
+    assert ["ZeroDivisionError" in error for error in found["errors"]] == [True, True]
+    assert (two / "failed/checkpoints/step-000001/state.json").exists()

@@ -1,0 +1,133 @@
+"""One real colocated engine on a tiny model. Only sleeping is stood in for on a CPU, which has none."""
+
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+
+from grpo import assemble
+from grpo.learner import StaleSampler
+from grpo.rollout import Request
+from grpo.rollout.local import LocalSampler
+from grpo.tokens import Codec
+from grpo.types import RunError
+from grpo.world import joined
+from tests.support.models import EOS, make_groups, make_learner
+
+pytestmark = pytest.mark.vllm
+
+PROMPT = [3 + n % 29 for n in range(400)]  # Several blocks of the prefix cache.
+
+
+@pytest.fixture(scope="module")
+def pair(tiny, engine_environment):
+    generation = {"do_sample": True, "top_k": 1, "repetition_penalty": 1.3, "eos_token_id": [7]}
+    model = tiny(
+        hidden_size=128,
+        head_dim=64,
+        num_attention_heads=2,
+        num_key_value_heads=1,
+        initializer_range=0.08,
+        generation=generation,
+    )
+    with joined() as world:
+        settings = {"temperature": 0.7, "min_new_tokens": 2, "max_new_tokens": 10, "max_logprob_gap": None}
+        learner = make_learner(model, world, rollout="vllm", **settings)
+        yield learner, assemble.load_sampler(learner.policy, learner.sampling, Codec(learner.config), world)
+
+
+def sample(sampler, seeds=range(8), prompt=PROMPT):
+    with sampler.awake(sampler.version + 1):
+        return dict(sampler.generate([Request(prompt, list(seeds))]))[0]
+
+
+def gap(learner, completions):
+    ours = learner.policy.logprobs([(PROMPT, c.tokens) for c in completions], learner.sampling).cpu()
+    return (ours - torch.tensor([logp for c in completions for logp in c.logprobs])).abs().mean()
+
+
+def jolt(learner, seed):
+    torch.manual_seed(seed)
+    with torch.no_grad():
+        for parameter in learner.parameters:
+            parameter.normal_(std=0.1)
+
+
+def test_R3_the_engine_follows_large_updates_on_a_cached_prompt(pair):
+    learner, sampler = pair
+    for seed in range(4):
+        jolt(learner, seed)
+        assert gap(learner, sample(sampler)) < 1e-4  # Also R7: at temperature 0.7, with masked stops.
+
+    assert len(sampler.engine.llm_engine.list_loras()) == 1
+    assert len(list(Path(sampler.folder.name).iterdir())) == 2
+
+
+def test_R3_a_cache_that_cannot_be_cleared_stops_the_run(pair, monkeypatch):
+    monkeypatch.setattr(pair[1].engine, "reset_prefix_cache", lambda: False)
+
+    with pytest.raises(RunError, match="prefix cache"):
+        sample(pair[1])
+
+
+def test_R4_an_engine_that_missed_the_sync_stops_the_run(pair, monkeypatch):
+    learner, sampler = pair
+    sample(sampler)
+    jolt(learner, 9)
+    monkeypatch.setattr(sampler, "sync", lambda: None)
+    (group,) = make_groups(learner.config, (1, [1] * 8, range(8)))
+    group.prompt_tokens, group.completions = PROMPT, sample(sampler)
+
+    with pytest.raises(StaleSampler):
+        learner.learn(1, [group])
+
+
+def test_R1_R2_after_each_sleep_the_engine_has_the_current_weights(pair, monkeypatch):
+    learner, sampler = pair
+    greedy, events = replace(learner.sampling, temperature=0), []
+    monkeypatch.setattr(sampler, "sampling", greedy)
+    if not sampler.sleeps:
+        monkeypatch.setattr(sampler, "sleeps", True)
+        monkeypatch.setattr(sampler.engine, "sleep", lambda level: None)
+        monkeypatch.setattr(sampler.engine, "wake_up", lambda: None)
+    for name in ("wake_up", "reset_prefix_cache", "generate", "sleep"):
+
+        def noted(*arguments, name=name, real=getattr(sampler.engine, name), **options):  # noqa: B008
+            events.append((name, options.get("level")))
+            return real(*arguments, **options)
+
+        monkeypatch.setattr(sampler.engine, name, noted)
+
+    before, again = sample(sampler)[0].tokens, sample(sampler)[0].tokens
+    jolt(learner, 20)
+    after = sample(sampler)[0].tokens
+
+    assert before == again != after
+    assert after == sample(LocalSampler(learner.policy, greedy, learner.world.device))[0].tokens
+    assert events == [("wake_up", None), ("reset_prefix_cache", None), ("generate", None), ("sleep", 1)] * 3
+
+
+def test_R5_a_seed_repeats_and_seeds_differ(pair):
+    first, again, other = (
+        [c.tokens for c in sample(pair[1], seeds)] for seeds in ([1, 2, 2**62], [1, 2, 2**62], [4, 5, 6])
+    )
+
+    assert first == again
+    assert len({tuple(tokens) for tokens in first + other}) == 6
+
+
+def test_L8_L13_stop_tokens_are_inherited_and_sampling_settings_are_not(pair):
+    learner, sampler = pair
+
+    completions = sample(sampler, range(400), prompt=[5, 6])
+
+    assert {c.tokens[-1] for c in completions if c.finish == "stop"} == {EOS, 7}
+    assert all(len(c.tokens) > 2 and not {EOS, 7} & set(c.tokens[:-1]) for c in completions)
+    chances = (
+        learner.policy.logprobs([([5, 6], [token]) for token in range(33)], learner.sampling).exp().cpu()
+    )
+    counts = Counter(c.tokens[0] for c in completions)
+    assert (torch.tensor([counts[token] / 400 for token in range(33)]) - chances).abs().sum() / 2 < 0.15
+    assert chances.max() < 0.7  # So top-k 1 would have failed the line above.

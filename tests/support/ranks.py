@@ -1,0 +1,78 @@
+"""The cases of tests/grpo/test_ranks.py. Run under torchrun, it saves what the ranks found."""
+
+import sys
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+
+import grpo
+from grpo.types import RunError
+from grpo.weights import export
+from grpo.world import joined
+from tests.support.models import PROMPTS, gradient, letter_a, make_groups, make_learner, tiny_config
+
+SHORT, LONG = (5, [1, 3], [0, 1]), (9, [10, 30], [1, 0])
+THREE, DEAD = (4, [5, 5, 5], [0, 1, 3]), (6, [2, 7], [1, 1])
+
+CASES = {
+    **{f"L2 4 and 40 tokens, {a}": ({"aggregation": a}, [SHORT, LONG]) for a in ("grpo", "dapo", "dr-grpo")},
+    "L2 all weights": ({"lora_rank": 0, "aggregation": "dapo"}, [SHORT, LONG]),
+    "L2 plain pass": ({"shared_prompt": False}, [SHORT, LONG]),
+    "L9 a rank without a prompt": ({}, [LONG]),
+    "F1 3 and 2 micro-batches": ({"micro_batch_tokens": 1, "activation_checkpointing": True}, [THREE, SHORT]),
+    "F1 3 and 0 after dropping": ({"micro_batch_tokens": 1, "zero_std": "drop"}, [THREE, DEAD]),
+    "F1 0 and 3 after skipping": ({"micro_batch_tokens": 1, "kl_penalty": 0}, [DEAD, THREE]),
+}
+
+RUNS = {
+    "lora": {"prompts_per_step": 3, "zero_std": "resample", "updates_per_batch": 2},
+    "all-weights": {"prompts_per_step": 1, "lora_rank": 0, "lr": 0.001},
+}
+
+
+def by_prompt(prompts):
+    return [float(prompt == "yes") for prompt in prompts]
+
+
+def poison(module, inputs, outputs):
+    if outputs[0].requires_grad:
+        outputs[0].register_hook(lambda grad: grad * torch.nan)
+
+
+def main(model):
+    with joined() as world:
+        found = {
+            name: gradient(make_learner(model, world, **s), *specs) for name, (s, specs) in CASES.items()
+        }
+
+        learner = make_learner(model, world)
+        with torch.no_grad():
+            for parameter in learner.parameters:
+                parameter.to_local().fill_(0.01 * (world.rank + 1))
+        export(learner.policy, Path("filled"), writes=world.leads)
+
+        if world.rank == 1:
+            learner.policy.register_forward_hook(poison)
+        groups = make_groups(learner.config, SHORT, LONG)[world.rank :: 2]
+        found["updates"] = world.gather(learner.learn(1, groups)["updates"])
+
+        for name, settings in RUNS.items():
+            grpo.train(tiny_config(model, out=name, steps=2, **settings), PROMPTS, letter_a)
+            grpo.train(tiny_config(model, out=name, resume=True, **settings), PROMPTS, letter_a)
+        grpo.train(tiny_config(model, out="flat", steps=1, num_generations=3), ["yes", "no"], by_prompt)
+        grpo.train(tiny_config(model, out="same", steps=2, min_new_tokens=12, lr=0), ["same"], letter_a)
+
+        def fails_on_rank_1(completions, trainer_state):
+            return letter_a(completions) if (dist.get_rank(), trainer_state.global_step) != (1, 1) else 1 / 0
+
+        try:
+            grpo.train(tiny_config(model, out="failed"), PROMPTS, fails_on_rank_1)
+        except RunError as error:
+            found["errors"] = world.gather(str(error))
+        if world.leads:
+            torch.save(found, "found.pt")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

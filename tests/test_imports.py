@@ -1,0 +1,61 @@
+"""The import rules: which way packages depend on each other, and who may load torch."""
+
+import ast
+
+import pytest
+
+from tests.support import ROOT, launch
+
+PACKAGES = {"grpo", "judge", "data", "rewards", "evals", "train", "eval"}
+MAY_IMPORT = {
+    "grpo": ["grpo"],
+    "judge": ["judge"],
+    "data": ["data", "judge"],
+    "rewards": ["rewards", "data", "judge", "grpo.types"],
+    "evals": ["evals", "rewards", "data", "judge", "grpo"],
+}
+NEVER = ("trl", "verl", "accelerate", "ray", "transformers.Trainer")
+
+
+def imports_of(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{path} has a relative import"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def within(name, parents):
+    return any(f"{name}.".startswith(f"{parent}.") for parent in parents)
+
+
+@pytest.mark.parametrize("package", MAY_IMPORT)
+def test_imports_run_one_way(package):
+    found = [(path.name, name) for path in (ROOT / package).rglob("*.py") for name in imports_of(path)]
+
+    assert found
+    assert [
+        pair for pair in found if within(pair[1], PACKAGES) and not within(pair[1], MAY_IMPORT[package])
+    ] == []
+    assert [pair for pair in found if within(pair[1], NEVER)] == []
+
+
+def test_the_light_packages_and_help_do_not_import_torch():
+    modules = [
+        f"{p}.{path.stem}" for p in ("judge", "data", "rewards") for path in (ROOT / p).glob("[a-z]*.py")
+    ]
+    script = f"""
+import contextlib, sys, grpo, grpo.advantages, train, eval, {", ".join(modules)}
+grpo.Config, grpo.train
+sys.argv = ["x", "--help"]
+for main in (train.main, eval.main):
+    with contextlib.suppress(SystemExit):
+        main()
+print("torch" in sys.modules)
+"""
+    output = launch("-c", script)
+
+    assert "--num-generations" in output
+    assert "--baselines" in output
+    assert output.endswith("False\n")

@@ -80,7 +80,7 @@ def time_ours(options: argparse.Namespace, reward: Reward) -> list[float]:
     return [json.loads(line)["seconds"] for line in (run / "metrics.jsonl").read_text().splitlines()]
 
 
-def time_trl(options: argparse.Namespace, reward: Reward) -> list[float]:
+def time_trl(options: argparse.Namespace, reward: Any) -> list[float]:
     import torch
     from datasets import Dataset
     from peft import LoraConfig

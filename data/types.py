@@ -45,8 +45,8 @@ class Row:
             found = ", ".join(self.fields) or "an empty object"
             raise self.error(f"there is no `{name}`, only {found}. Is this the right file?")
         value = self.fields[name]
-        if not isinstance(value, kind) or (isinstance(value, str | list | dict) and not value):
-            wanted = {str: "text", list: "a list", dict: "an object"}.get(kind, kind.__name__)
+        if not (value and isinstance(value, kind)):
+            wanted = {"str": "text", "list": "a list", "dict": "an object"}[kind.__name__]
             raise self.error(f"`{name}` must be {wanted}, not {repr(value)[:60]}.")
         return value
 

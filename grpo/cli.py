@@ -68,7 +68,7 @@ def convert(classes: Sequence[type], values: Mapping[str, Any], place: Callable[
         name = str(key).replace("-", "_")
         if name not in specs:
             raise RunError(f"{place(key)} is not a setting.{_nearest(name, specs)}")
-        kind = specs[name].type
+        kind: Any = specs[name].type
         if get_origin(kind) is tuple and not isinstance(value, list | tuple):
             value = [value]
         if isinstance(value, bool) and bool not in (kind, *get_args(kind)):

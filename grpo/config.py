@@ -101,7 +101,7 @@ class Config:
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     """Arithmetic; auto is bfloat16 on GPUs that have it. Trained weights stay float32."""
     micro_batch_tokens: int | None = None
-    """Tokens in one pass; unset, 8192 on a GPU and 2048 on a CPU. Changes memory, not results."""
+    """Tokens in one pass; unset, 8192 on a GPU and 1024 on a CPU, or more for a long prompt."""
     activation_checkpointing: bool | None = None
     """Recompute each block in the backward pass; unset, on GPUs only."""
     shared_prompt: bool = True

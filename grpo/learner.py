@@ -19,7 +19,7 @@ from grpo.types import Group, RunError
 from grpo.world import World
 
 GAP_LIMIT = {torch.float32: 1e-3, torch.bfloat16: 0.1}
-MICRO_BATCH_TOKENS = {"cpu": 2048, "cuda": 8192}
+MICRO_BATCH_TOKENS = {"cpu": 1024, "cuda": 8192}
 
 Metrics = dict[str, float | None]
 
@@ -72,7 +72,10 @@ class Learner:
     def micro_batches(self, groups: Sequence[Group]) -> tuple[list[MicroBatch], int]:
         """This rank's micro-batches with their reference log-probs, and the step's completion count."""
         rows, counted = select_rows(groups, self.config, self.world)
-        budget = self.config.micro_batch_tokens or MICRO_BATCH_TOKENS[self.world.device.type]
+        usual = MICRO_BATCH_TOKENS[self.world.device.type]
+        # A prompt that filled the budget would be run again for each of its completions.
+        roomy = max((len(row.prompt) for row in rows), default=0) + usual // 2
+        budget = self.config.micro_batch_tokens or max(usual, roomy)
         packed = pack(rows, budget, shared=self.policy.shared, world=self.world)
         batches = [MicroBatch(rows) for rows in packed]
         if self.reference:

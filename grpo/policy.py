@@ -160,7 +160,7 @@ def _add_lora(model: Any, config: Config) -> LoraConfig:
     return wrapped.peft_config["default"]
 
 
-def _without_weights(model: nn.Module) -> nn.Module:
+def _without_weights(model: nn.Module) -> Any:
     """A copy of the model's structure and buffers, with its parameters on the meta device."""
     hollow = {id(p): nn.Parameter(p.to("meta"), requires_grad=False) for p in model.parameters()}
     return copy.deepcopy(model, memo=hollow)

@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -25,6 +25,8 @@ class World:
     rank: int = 0
     size: int = 1
     device: torch.device = CPU
+    at_exit: ExitStack = field(default_factory=ExitStack, compare=False)
+    """For whatever must shut down while the process group is still there."""
 
     @property
     def leads(self) -> bool:
@@ -79,10 +81,17 @@ def joined() -> Iterator[World]:
         device = torch.device("cuda", index)
         torch.cuda.set_device(device)
     world = World(int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1)), device)
-    ours = not dist.is_initialized()
-    if world.size > 1:
+    if not dist.is_initialized():
+        world.at_exit.callback(_leave)
+    if world.size == 1:
+        with world.at_exit:
+            yield world
+    else:
         world.ensure_process_group()
-    yield world
-    # Not after an error: tearing down waits for ranks that may be stuck in a collective.
-    if ours and dist.is_initialized():
+        yield world
+        world.at_exit.close()  # Not after an error: it waits for ranks that may be stuck in a collective.
+
+
+def _leave() -> None:
+    if dist.is_initialized():
         dist.destroy_process_group()

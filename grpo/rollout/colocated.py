@@ -1,13 +1,13 @@
 """vLLM in the trainer's own process, one engine a rank, sent the adapter before every step.
 
-Only vLLM's public interface is used. On a GPU the engine sleeps while the trainer works.
+On a GPU the engine sleeps while the trainer works.
 """
 
 import os
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -36,13 +36,12 @@ class VllmSampler:
         self.folder = tempfile.TemporaryDirectory(prefix="glass-grpo-adapters-")
         self.adapter: Any = None
         self.engine = _start(policy, prompt_limit + sampling.max_new_tokens, config, world)
+        world.at_exit.callback(self._shut_down)
         self._sleep()
 
     @contextmanager
     def awake(self, version: int) -> Iterator[None]:
-        if self.sleeps:
-            torch.cuda.empty_cache()
-            self.engine.wake_up()
+        self._wake()
         self.sync()
         self.version = version
         try:
@@ -101,6 +100,18 @@ class VllmSampler:
     def _sleep(self) -> None:
         if self.sleeps:
             self.engine.sleep(level=1)  # Level 2 would discard the base weights, which we never resend.
+
+    def _wake(self) -> None:
+        if self.sleeps:
+            torch.cuda.empty_cache()
+            self.engine.wake_up()
+
+    def _shut_down(self) -> None:
+        """Left to the garbage collector, the engine would destroy whichever process group it then found."""
+        with suppress(RuntimeError):  # Its allocator expects to free mapped memory, but there may be no room.
+            self._wake()
+        self.engine.llm_engine.engine_core.shutdown()
+        self.folder.cleanup()
 
 
 def _start(policy: Policy, context: int, config: Config, world: World) -> Any:

@@ -32,6 +32,7 @@ def test_two_ranks_train_with_vllm_and_the_run_evaluates(samples):
     table = launch(ROOT / "eval.py", "--split", "holdout", "--limit", 2, "--dataset-name", "medqa", "medmcqa")
 
     assert "on 2 x" in output
+    assert "Traceback" not in output  # The engine must shut down before the process group does.
     assert "sampling with vLLM" in output
     first, second = metrics_of("run")
     assert max(first["logprob_gap"], second["logprob_gap"]) < 1e-3

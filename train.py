@@ -39,7 +39,7 @@ ENVIRONMENT = {
     "lambda_defense": "REWARD_LAMBDA_DEFENSE",
 }
 FREE_ON_RESUME = {"data", "judge_concurrency", "judge_attempts", "judge_timeout", "judge_max_tokens"}
-FREE_ON_RESUME |= {"max_judge_failures", "cache_dir"}  # The data may move: its hash guards its content.
+FREE_ON_RESUME |= {"max_judge_failures", "cache_dir", "phase_steps"}  # Data may move: a hash guards it.
 
 
 def resolve(flags: cli.Settings) -> cli.Settings:
@@ -54,7 +54,10 @@ def resolve(flags: cli.Settings) -> cli.Settings:
     if given.get("resume"):
         run = Path(given["out"]).expanduser() if given.get("out") else folder.latest()
         if folder.is_run(run) or "reward" not in given:
-            given = cli.convert(SETTINGS, folder.describe(run)["settings"], str) | given | {"out": str(run)}
+            before = cli.convert(SETTINGS, folder.describe(run)["settings"], str)
+            given = before | given | {"out": str(run)}
+            if given["steps"] != before["steps"]:  # Stretched phases would draw old questions again.
+                given["phase_steps"] = given.get("phase_steps") or before["steps"]
     settings = recipes.defaults(given.get("reward", ()), debug=given.get("debug", False)) | given
 
     # Paths are recorded whole, so that the run can be resumed and evaluated from any directory.

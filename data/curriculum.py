@@ -2,6 +2,7 @@
 
 import math
 import random
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -44,7 +45,8 @@ class Curriculum:
     """Mixes verifiable and open questions by phase. Data sets of one kind take turns.
 
     A share carries its remainder from step to step, so 80% of one slot is 80% over time. Each data
-    set is gone through in a shuffled order, and shuffled anew when it runs out.
+    set is gone through in a shuffled order, and shuffled anew when it runs out. The phases divide
+    the first `span` steps (by default all), and the last one goes on after them.
     """
 
     def __init__(
@@ -55,21 +57,15 @@ class Curriculum:
         steps: int,
         slots: int,
         seed: int,
+        span: int | None = None,
     ) -> None:
         self.pools, self.slots, self.seed = pools, slots, seed
         self.names = {
             kind: [name for name, pool in pools.items() if kind_of(pool[0]) == kind]
             for kind in ("verifiable", "open")
         }
-        ends = list(accumulate(phase.length * steps for phase in phases))
-        self.shares = [
-            next(
-                phase.verifiable
-                for phase, end in zip(phases, ends, strict=True)
-                if step + Fraction(1, 2) <= end
-            )
-            for step in range(steps)
-        ]
+        ends = list(accumulate(phase.length * (span or steps) for phase in phases[:-1]))
+        self.shares = [phases[bisect_left(ends, step + Fraction(1, 2))].verifiable for step in range(steps)]
         for kind, only in (("verifiable", Fraction(0)), ("open", Fraction(1))):
             if not self.names[kind]:
                 if all(share == 1 - only for share in self.shares):

@@ -71,6 +71,8 @@ def open_all(specs: Sequence[str]) -> list[Dataset]:
         name, path = parse_spec(spec)
         if not name:
             raise DataError(f"--data {spec}: write NAME or NAME=PATH, with one of {', '.join(ADAPTERS)}.")
+        if name in files and bool(path) != bool(files[name]):
+            raise DataError(f"--data has both {name} and {name}=PATH. Give files for all of it, or for none.")
         files.setdefault(name, []).extend([path] if path else [])
     return [open_dataset(name, paths) for name, paths in sorted(files.items())]
 

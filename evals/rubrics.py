@@ -1,7 +1,7 @@
 """Evaluate a rubric writer: each row's rubrics grade the same answers, and meet the same gold scores."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import zip_longest
@@ -53,6 +53,12 @@ class Evaluation:
         self.pools, self.judge, self.seed = pools, judge, seed
         self.left_out: dict[str, Counter[str]] = {name: Counter() for name in pools}
         self.questions: list[Question] = []
+
+    def leave_out_trained(self, ids: Container[str]) -> None:
+        """A file and the Hub split a data set differently, so one's holdout may be the other's train."""
+        for name, pool in self.pools.items():
+            self.pools[name] = [example for example in pool if writer_prompt(example).id not in ids]
+            self.left_out[name] += Counter({"trained on": len(pool) - len(self.pools[name])})
 
     def choose(self, fits: Fits, limit: int | None, repeats: int) -> None:
         """Take questions from the data sets in turn, until `limit` of them have usable gold scores."""

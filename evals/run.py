@@ -6,12 +6,11 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from data.sources import open_all
-from data.types import Example
+from data.sources import Dataset, open_all
 from evals import table
 from evals.config import EvalConfig
 from evals.rubrics import Evaluation
-from grpo import cli, folder
+from grpo import cli, folder, record
 from grpo.config import Config
 from grpo.display import say
 from grpo.types import RunError
@@ -36,8 +35,20 @@ def evaluate(options: EvalConfig, judge_flags: cli.Settings) -> Path:
     weights = _weights(run, options.step)
     judge = Judge(cli.build(JudgeConfig, settings | judge_flags))
     config = replace(cli.build(Config, settings), rollout=options.rollout)
-    evaluation = Evaluation(_pools(options, reward), judge, config.seed)
+    datasets = _datasets(options, reward)
+    evaluation = Evaluation({d.name: d.split(options.split) for d in datasets}, judge, config.seed)
+    step = config.steps if weights.name == "final" else int(weights.name.removeprefix("step-"))
+    if options.split in ("dev", "holdout"):
+        evaluation.leave_out_trained(record.drawn_ids(run, step))
     output = _output(options, run, weights)
+    results = {
+        "format": FORMAT,
+        "weights": str(weights.resolve()),
+        "step": step,
+        "judge": judge.name,
+        "settings": asdict(options) | asdict(judge.config) | {"num_evals": reward.num_evals},
+        "data": {dataset.name: dataset.summary() for dataset in datasets},
+    }
 
     from evals.writers import Writer  # Only now, so that a wrong flag does not wait for torch.
     from grpo import assemble
@@ -45,29 +56,27 @@ def evaluate(options: EvalConfig, judge_flags: cli.Settings) -> Path:
     from grpo.world import joined
 
     codec = Codec(config)
-    assemble.check(codec)
-    say(f"Evaluating {weights} on the {options.split} split, judged by {judge.name}")
-    judge.check()
-    evaluation.choose(codec.fits, options.limit, reward.num_evals)
-    if not evaluation.questions:
-        reasons = {name: dict(counts) for name, counts in evaluation.left_out.items()}
-        raise RunError(f"the {options.split} split has no question to evaluate on. Left out: {reasons}.")
-
-    prompts = [writer_prompt(question.example) for question in evaluation.questions]
     with joined() as world:
+        assemble.check(codec, world)
+        say(f"Evaluating {weights} on the {options.split} split, judged by {judge.name}")
+        judge.check()
+        evaluation.choose(codec.fits, options.limit, reward.num_evals)
+        if not evaluation.questions:
+            reasons = {name: dict(counts) for name, counts in evaluation.left_out.items()}
+            raise RunError(f"the {options.split} split has no question to evaluate on. Left out: {reasons}.")
+
+        prompts = [writer_prompt(question.example) for question in evaluation.questions]
         writer = Writer(codec, run, options.temperature, world)
         for row in ["B2", table.RUN] if "B2" in options.baselines else [table.RUN]:
             if row == table.RUN:
                 writer.load(weights)
             say(f"Writing {len(prompts)} rubrics: {row}")
             evaluation.add_written(row, writer.write(prompts))
-    for row in dict.fromkeys(options.baselines):
-        if row not in ("B2", "none"):
-            evaluation.add_baseline(row)
-
-    results = {"format": FORMAT, "weights": str(weights), "judge": judge.name, "settings": asdict(options)}
-    results |= _results(evaluation)
-    folder.write_whole(output, json.dumps(results, ensure_ascii=False, indent=1))
+        for row in dict.fromkeys(options.baselines):
+            if row not in ("B2", "none"):
+                evaluation.add_baseline(row)
+        results |= _results(evaluation)
+        folder.write_whole(output, json.dumps(results, ensure_ascii=False, indent=1))
     _show(results, evaluation)
     say(f"The results, with every question's rubrics and scores, are in {output}")
     return output
@@ -84,14 +93,12 @@ def _weights(run: Path, step: int | None) -> Path:
     return saved[step or max(saved)]
 
 
-def _pools(options: EvalConfig, reward: RewardConfig) -> dict[str, list[Example]]:
-    specs = options.data or reward.data
+def _datasets(options: EvalConfig, reward: RewardConfig) -> list[Dataset]:
+    specs = list(options.data or reward.data)
     if options.dataset_name:  # A name that the run did not train on comes from the Hub.
-        specs = (
-            *(spec for spec in specs if spec.partition("=")[0] in options.dataset_name),
-            *options.dataset_name,
-        )
-    return {dataset.name: dataset.split(options.split) for dataset in open_all(specs)}
+        files = {name: [s for s in specs if s.partition("=")[0] == name] for name in options.dataset_name}
+        specs = [spec for name, own in files.items() for spec in own or [name]]
+    return open_all(specs)
 
 
 def _output(options: EvalConfig, run: Path, weights: Path) -> Path:

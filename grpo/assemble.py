@@ -1,15 +1,20 @@
 """Loading: the policy, its reference and its sampler, as the settings ask for them."""
 
+import shutil
 from importlib.util import find_spec
 from pathlib import Path
 
+import torch
+
 from grpo.config import Config
+from grpo.folder import is_run
 from grpo.logprobs import Sampling
-from grpo.policy import Policy, Reference, adapter_off_reference, compute_dtype, load_model
+from grpo.models import load_model
+from grpo.policy import Policy, Reference, adapter_off_reference, compute_dtype
 from grpo.rollout import Sampler
 from grpo.rollout.colocated import VllmSampler
 from grpo.rollout.local import LocalSampler
-from grpo.selfcheck import choose_pass
+from grpo.selfcheck import check_sync, choose_pass
 from grpo.tokens import Codec, adapter_base
 from grpo.types import RunError
 from grpo.world import World
@@ -20,11 +25,13 @@ def sampling_of(codec: Codec) -> Sampling:
     return Sampling(config.temperature, config.max_new_tokens, config.min_new_tokens, codec.stop_ids)
 
 
-def check(codec: Codec) -> None:
+def check(codec: Codec, world: World) -> None:
     """Refuse what would otherwise fail only after the weights have loaded."""
     config = codec.config
     if config.rollout == "vllm" and not find_spec("vllm"):
         raise RunError("--rollout vllm: vLLM is not installed. Install requirements-gpu.txt, or use local.")
+    if config.rollout == "vllm" and world.on_gpu and compute_dtype(config, world) != torch.bfloat16:
+        raise RunError("--rollout vllm: on a GPU, vLLM runs adapters in bfloat16 only. Use --rollout local.")
     if config.kl_penalty and config.ref_model not in ("", config.start_model):
         theirs = Codec(config, config.ref_model).tokenizer
         if theirs.get_vocab() != codec.tokenizer.get_vocab():
@@ -41,7 +48,9 @@ def load_policy(codec: Codec, run: Path, world: World) -> Policy:
     name = config.start_model
     if adapter_base(name):
         with world.together():
-            if world.leads and not (base / ".complete").exists():
+            # Without config.yaml it is left from a start that failed, perhaps with another model.
+            if world.leads and not (is_run(run) and (base / ".complete").exists()):
+                shutil.rmtree(base, ignore_errors=True)
                 load_model(name, compute_dtype(config, world)).save_pretrained(base)
                 codec.tokenizer.save_pretrained(base)
                 (base / ".complete").touch()
@@ -64,12 +73,15 @@ def load_reference(policy: Policy, codec: Codec, world: World) -> Reference | No
 
 
 def load_sampler(policy: Policy, sampling: Sampling, codec: Codec, world: World) -> Sampler:
-    if uses_vllm(codec.config, world):
-        return VllmSampler(policy, sampling, codec.limit, codec.config, world)
-    return LocalSampler(policy, sampling, world.device)
+    if not uses_vllm(codec.config, world):
+        return LocalSampler(policy, sampling, world.device)
+    sampler = VllmSampler(policy, sampling, codec.limit, codec.config, world)
+    check_sync(policy, sampler, codec, world)
+    return sampler
 
 
 def uses_vllm(config: Config, world: World) -> bool:
     if config.rollout == "auto":
-        return world.on_gpu and 0 < config.lora_rank <= 512 and find_spec("vllm") is not None
+        able = world.on_gpu and compute_dtype(config, world) == torch.bfloat16
+        return able and 0 < config.lora_rank <= 512 and find_spec("vllm") is not None
     return config.rollout == "vllm"

@@ -47,9 +47,9 @@ class Config:
     thinking: bool = False
     """Passed to the chat template as enable_thinking."""
     rollout: str = "auto"
-    """The sampler: local, vllm, or auto (vLLM on a GPU where it is installed)."""
-    vllm_memory: float = 0.35
-    """Share of each GPU's memory that vLLM holds while it is awake."""
+    """The sampler: local, vllm, or auto (vLLM on a bfloat16 GPU where it is installed)."""
+    vllm_memory: float | None = None
+    """Share of each GPU that vLLM holds while awake; unset, 0.35 or the weights plus 8 GiB."""
     max_logprob_gap: float | None = None
     """Stop if sampler and trainer differ by more; unset, 0.001 in float32 and 0.1 in bfloat16."""
 
@@ -120,7 +120,7 @@ class Config:
             self._refuse("num_generations", "advantages compare completions, so use 2 or more")
         if self.min_new_tokens > self.max_new_tokens:
             self._refuse("min_new_tokens", f"that is over --max-new-tokens {self.max_new_tokens}")
-        if self.vllm_memory >= 1:
+        if (self.vllm_memory or 0) >= 1:
             self._refuse("vllm_memory", "it is a share, and must be under 1")
         if self.rollout not in ("auto", "local", "vllm"):
             self._refuse("rollout", "it must be one of auto, local, vllm")

@@ -144,5 +144,10 @@ def _check_same_experiment(run: Path, config: Config, job: Job) -> None:
             changes.append(f"the data of {name} is not the same")
     if changes:
         raise RunError(f"cannot resume {run}: {'; '.join(changes)}. Undo that, or start a new run.")
+    if (run / "final").exists() and not checkpoints(run):
+        raise RunError(
+            f"cannot resume {run}: its checkpoints are gone, and starting again would replace final/. "
+            f"To train on, start a new run with --model {run / 'final'}."
+        )
     if (done := max(checkpoints(run), default=0)) > config.steps:
         raise RunError(f"cannot resume {run}: it is at step {done}, past --steps {config.steps}.")

@@ -126,8 +126,8 @@ class Trainer:
 
 def run(job: Job, codec: Codec) -> Path:
     """Check, load and train. Every rank calls it. Returns the run folder."""
-    assemble.check(codec)
     with joined() as world, ExitStack() as stack:
+        assemble.check(codec, world)
         path = Path()
         with world.together():
             if world.leads:

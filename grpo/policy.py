@@ -1,4 +1,4 @@
-"""The model under training: loading, LoRA, the reference, and FSDP2.
+"""The model under training: LoRA, the reference, and FSDP2.
 
 Models stay in eval mode throughout. That turns off every dropout, also where a model holds the rate
 as a plain number, so the sampler, the policy and the reference see the same function.
@@ -11,19 +11,19 @@ from functools import partial
 from typing import Any
 
 import torch
-from peft import LoraConfig, PeftModel, get_peft_model
+from peft import LoraConfig, get_peft_model
 from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor
 from torch.utils.checkpoint import checkpoint
-from transformers import AutoModelForCausalLM
 
 from grpo import attention
 from grpo.config import Config
 from grpo.logprobs import Pair, Sampling, plain_pass, shared_pass
-from grpo.tokens import adapter_base, unloadable
+from grpo.models import load_model
+from grpo.types import RunError
 from grpo.world import World
 
 
@@ -32,17 +32,6 @@ def compute_dtype(config: Config, world: World) -> torch.dtype:
         return torch.bfloat16 if config.dtype == "bfloat16" else torch.float32
     native = world.on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.bfloat16 if native else torch.float32
-
-
-def load_model(name: str, dtype: torch.dtype) -> Any:
-    """A causal language model on the CPU. An adapter comes merged into its base."""
-    try:
-        if base := adapter_base(name):
-            adapted = PeftModel.from_pretrained(load_model(base, dtype), name, torch_device="cpu")
-            return adapted.merge_and_unload().eval()
-        return AutoModelForCausalLM.from_pretrained(name, dtype=dtype).eval()
-    except OSError as error:
-        raise unloadable(name, error) from error
 
 
 def whole(tensor: Tensor) -> Tensor:
@@ -157,6 +146,10 @@ def _add_lora(model: Any, config: Config) -> LoraConfig:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(config.seed)  # Every rank must start from the same one.
         wrapped: Any = get_peft_model(model, lora)
+    if wrapped.peft_config["default"].target_parameters:
+        raise RunError(
+            f"{config.start_model} has fused experts, which take no adapter here. Use --lora-rank 0."
+        )
     return wrapped.peft_config["default"]
 
 

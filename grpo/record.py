@@ -11,7 +11,7 @@ from typing import Any
 
 from grpo.advantages import finite_or_none
 from grpo.folder import write_whole
-from grpo.types import Group
+from grpo.types import Group, RunError
 
 Record = dict[str, Any]
 
@@ -65,6 +65,18 @@ def write_step(run: Path, records: Sequence[Record], metrics: Mapping[str, Any])
         file.write(json.dumps(metrics, allow_nan=False) + "\n")
         file.flush()
         os.fsync(file.fileno())  # A checkpoint must never be ahead of the metrics.
+
+
+def drawn_ids(run: Path, step: int) -> set[str]:
+    """The prompts that the run had met by the end of `step`."""
+    ids = set()
+    for path in sorted(run.glob("groups/step-*.jsonl")):
+        if int(path.stem.removeprefix("step-")) <= step:
+            try:
+                ids |= {json.loads(line)["id"] for line in path.read_bytes().splitlines()}
+            except (ValueError, KeyError) as error:
+                raise RunError(f"{path} is damaged: {error}") from error
+    return ids
 
 
 def rewind(run: Path, step: int) -> None:

@@ -1,6 +1,9 @@
-"""The start-up check: use the shared-prompt pass only where it gives the plain pass's numbers."""
+"""The start-up checks: the shared-prompt pass against the plain one, and the sampler against both."""
 
 import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 
 import torch
 
@@ -8,7 +11,10 @@ from grpo.attention import flash_kernel
 from grpo.display import say
 from grpo.logprobs import Sampling
 from grpo.policy import Policy
+from grpo.rollout import Request, Sampler
 from grpo.tokens import Codec
+from grpo.types import RunError
+from grpo.weights import placed_like
 from grpo.world import World
 
 TOLERANCE = {torch.float32: 1e-4, torch.bfloat16: 0.1}
@@ -47,6 +53,49 @@ def choose_pass(policy: Policy, codec: Codec, world: World) -> None:
             f"plain pass by {max(gaps):.2g} on {policy.source}; using {instead}."
         )
     policy.use_pass(shared=False)
+
+
+def check_sync(policy: Policy, sampler: Sampler, codec: Codec, world: World) -> None:
+    """Stop unless the sampler applies the adapter that it is sent.
+
+    The gap that each step checks cannot show this in bfloat16, where rounding outweighs all that a
+    young adapter does. So a large adapter is sent once, and the sampler must side with it.
+    """
+    usual, length = sampler.sampling, min(16, sampler.sampling.max_new_tokens)
+    sampler.sampling = probe = replace(usual, temperature=1.0, max_new_tokens=length, min_new_tokens=length)
+    prompt = codec.tokenizer.encode(_TEXT)[: min(8, codec.limit)]
+    with _large_adapter(policy):
+        with sampler.awake(sampler.version):
+            completions = dict(sampler.generate([Request(prompt, [0, 1])]))[0]
+        pairs = [(prompt, completion.tokens) for completion in completions]
+        adapted = policy.logprobs(pairs, probe)
+        with policy.adapter_off():
+            bare = policy.logprobs(pairs, probe)
+    sampler.sampling = usual
+
+    theirs = bare.new_tensor([logp for completion in completions for logp in completion.logprobs])
+    for with_it, without in world.gather([(ours - theirs).abs().mean().item() for ours in (adapted, bare)]):
+        if with_it > 2 * without:
+            raise RunError(
+                f"{sampler.name} ignores the adapter of {policy.source}: its log-probs are {with_it:.2g} "
+                f"from the adapted model's and {without:.2g} from the bare one's. Use --rollout local."
+            )
+
+
+@contextmanager
+def _large_adapter(policy: Policy) -> Iterator[None]:
+    kept = {name: p.detach().clone() for name, p in policy.trainable.items() if "lora_B" in name}
+    std = 0.5 * policy.lora.r**0.5 / policy.lora.lora_alpha  # Adds about 0.3 of each layer's input size.
+    generator = torch.Generator().manual_seed(0)
+    for name, old in kept.items():
+        policy.trainable[name].detach().copy_(
+            placed_like(old, std * torch.randn(old.shape, generator=generator))
+        )
+    try:
+        yield
+    finally:
+        for name, old in kept.items():
+            policy.trainable[name].detach().copy_(old)
 
 
 def _obstacle(policy: Policy, codec: Codec) -> str:

@@ -27,8 +27,8 @@ def adapter_base(name: str) -> str | None:
 
 
 def unloadable(name: str, error: Exception) -> RunError:
-    reason = (str(error) or repr(error)).strip().splitlines()[0]
-    return RunError(f"cannot load the model {name}: {reason} Give a Hugging Face id or a folder.")
+    reason = (str(error) or repr(error)).strip().splitlines()[0].rstrip(" .:")
+    return RunError(f"cannot load the model {name}: {reason}. Give a Hugging Face id or a folder.")
 
 
 class Codec:

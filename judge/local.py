@@ -37,6 +37,7 @@ class LocalBackend:
 
     @cached_property
     def reader(self) -> "Reader":
+        from safetensors import SafetensorError
         from transformers import AutoConfig
         from transformers.utils import logging
 
@@ -45,7 +46,7 @@ class LocalBackend:
             architectures = AutoConfig.from_pretrained(self.name).architectures or []
             classifies = any(name.endswith("ForSequenceClassification") for name in architectures)
             return Entailment(self.name) if classifies else Chat(self.name)
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, SafetensorError) as error:
             raise JudgeError(
                 f"cannot use the judge local:{self.name}: {str(error).splitlines()[0]}"
             ) from error

@@ -6,12 +6,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 _MARKS = r"[*_` \t]{0,8}"
-_NUMBER = r"[-+\u2212\u2013]? ?(?:\d{1,9}(?:\.\d{0,20})?|\.\d{1,20})(?:/[1-9]\d{0,8})?"
+_NUMBER = r"[-+\u2212\u2013]? ?(?:\d{1,9}(?:\.\d{0,20}|,\d{1,2})?|\.\d{1,20})(?:/[1-9]\d{0,8})?"
+_REMARK = r"(?: ?(?:points?|pts?|\([^()\n]{1,30}\)))?"
 _HEAD = re.compile(
-    rf"(?<![a-z])points?{_MARKS}:{_MARKS}({_NUMBER}){_MARKS}[,;|-]?\s{{0,8}}{_MARKS}item{_MARKS}:",
+    rf"(?<![a-z])points?{_MARKS}:{_MARKS}[\[(<]?({_NUMBER})[\])>]?{_REMARK}{_MARKS}[,;|-]?\s{{0,8}}"
+    rf"{_MARKS}item{_MARKS}:",
     re.IGNORECASE,
 )
-_LIST_MARKER = re.compile(r"[\s>#*_`+\u2022-]*(?:\(?\d+[.):][\s*_`]*)?")
+_MARKER = r"[ \t>#*_`+\u2022-]{0,40}(?:\(?(?:\d{1,9}|[a-z]|[ivx]{2,4})[.):][ \t*_`]{0,8})?"
+_LIST_MARKER = re.compile(_MARKER, re.IGNORECASE)
+_NO_ITEM = re.compile(rf"\n{_MARKER}(?:points?|total(?: points| score)?){_MARKS}:", re.IGNORECASE)
+"""A total, or the start of an item that is malformed. Neither is part of the item above."""
+_DIVIDER = re.compile(r"\s*(?:#{1,6} .*|[-=*_]{3,}|\*\*[^*]+\*\*:?|)\s*")
+"""A heading, a rule or a blank line."""
 _FENCE = re.compile(r"^[ \t]*(?:```|~~~)|```[ \t]*$", re.MULTILINE)
 
 
@@ -53,7 +60,8 @@ def parse_rubric(text: str) -> Rubric:
     """Read a rubric, or raise ValueError if the text has no item.
 
     An item runs to the next one, or to the end of the code fence that holds it. List markers, bold,
-    letter case, a preamble and a reasoning block make no difference.
+    letter case, headings between items, a total, a preamble and a reasoning block make no
+    difference. An item whose points cannot be read is left out.
     """
     preamble, *pieces = _HEAD.split(after_reasoning(text.replace("\r\n", "\n")))
     fenced = len(_FENCE.findall(preamble)) % 2 == 1
@@ -69,7 +77,7 @@ def parse_rubric(text: str) -> Rubric:
             if newline and _LIST_MARKER.fullmatch(last):  # It belongs to the next item.
                 body = above
         fenced ^= len(fences) % 2 == 1
-        if wording := _undecorated(body):
+        if wording := _undecorated(_own_lines(body)):
             items.append(Item(_value(points), wording))
     if not items:
         raise ValueError("the text has no line of the form `Points: <number>, Item: <text>`")
@@ -81,8 +89,16 @@ def after_reasoning(text: str) -> str:
     return text.rpartition("</think>")[2].partition("<think>")[0]
 
 
+def _own_lines(body: str) -> str:
+    lines = _NO_ITEM.split(body)[0].strip("\n").split("\n")
+    first = next((number for number, line in enumerate(lines) if line.strip("*_` \t")), 0)
+    while len(lines) > first + 1 and _DIVIDER.fullmatch(lines[-1]):
+        lines.pop()
+    return "\n".join(lines)
+
+
 def _value(number: str) -> float:
-    top, _, bottom = re.sub("[\u2212\u2013]", "-", number).replace(" ", "").partition("/")
+    top, _, bottom = re.sub("[\u2212\u2013]", "-", number).replace(" ", "").replace(",", ".").partition("/")
     return float(top) / float(bottom or 1)
 
 

@@ -19,6 +19,8 @@ class RewardConfig:
     """NAME (from the Hub), NAME=PATH, or the path of your own table with a prompt column."""
     phases: tuple[str, ...] = ("0.8:0.2:0.4", "0.5:0.5:0.3", "0.2:0.8:0.3")
     """The curriculum, each phase as verifiable:open:share_of_steps."""
+    phase_steps: int | None = None
+    """Steps that the phases span, after which the last goes on; unset, the run's first --steps."""
     use_functional: bool = True
     """Off, rubrics are paid for their form only, as with --reward format."""
     use_contrastive: bool = True
@@ -35,6 +37,8 @@ class RewardConfig:
     """Gradings averaged into each gold score."""
 
     def __post_init__(self) -> None:
+        if self.phase_steps is not None and self.phase_steps < 1:
+            raise RunError(f"--phase-steps is {self.phase_steps}: it must be 1 or more.")
         bounds = {"contrastive_share": (0, 1), "num_evals": (1, 100)}
         bounds |= dict.fromkeys(("lambda_info", "lambda_defense", "lambda_length"), (0, 100))
         for name, (low, high) in bounds.items():

@@ -116,7 +116,9 @@ class Questions:
                 "left out of train: prompt too long": len(prompts) - len(pools[dataset.name]),
             }
             self.summary[dataset.name] = replace(dataset, notes=dataset.notes + Counter(left_out)).summary()
-        self.curriculum = Curriculum(pools, phases, steps=plan.steps, slots=plan.slots, seed=plan.seed)
+        self.curriculum = Curriculum(
+            pools, phases, steps=plan.steps, slots=plan.slots, seed=plan.seed, span=plan.reward.phase_steps
+        )
 
     def example(self, step: int, slot: int, attempt: int, replacement: int = 0) -> Example:
         return self.curriculum.example(step, slot, attempt + replacement * self.plan.attempts)

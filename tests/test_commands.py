@@ -52,6 +52,7 @@ def no_weights(monkeypatch):
     [
         ("--data medqa=nowhere.jsonl", "cannot read nowhere.jsonl: No such file"),
         ("--data mdqa=x", "write NAME or NAME=PATH"),
+        ("--data medqa medqa=more.jsonl", "both medqa and medqa=PATH"),
         ("--judge openai:gpt-5.2", "needs OPENAI_API_KEY"),
         ("--num-generation 4", "Did you mean --num-generations?"),
         ("--num_generations 1", "use 2 or more"),  # A4
@@ -183,6 +184,34 @@ def test_a_users_own_function_beside_a_file_named_like_ours(command, tiny):
         [-abs(len(t) - 3) / 10 for t in group["texts"]],
     )
     assert "evaluates rubric writers" in command("eval.py", fails=True)
+
+
+def test_F3_extending_a_run_draws_no_question_again(command, tiny):
+    options = {"A": "yes", "B": "no"}
+    write_lines(
+        "rows.jsonl", [{"question": f"why {n}", "options": options, "answer_idx": "A"} for n in range(60)]
+    )
+    flags = "--data sample medqa=rows.jsonl --phases 1:0:1 0:1:1 --steps 4 --max-new-tokens 2 --out run"
+
+    command(f"train.py --reward format --debug --model {tiny()} {flags}")
+    command("train.py --resume --steps 8")
+    command("train.py --resume --steps 12")
+
+    assert [group["task"] for group in groups_of("run")] == ["verifiable"] * 4 + ["open"] * 20
+    assert len({group["id"] for group in groups_of("run")}) == 24
+
+
+def test_questions_that_were_trained_on_are_no_holdout(command, tiny, server):
+    row = {"answers": ["salt oil", "salt", "oil", "none"], "rubric": "Points: 7, Item: salt"}
+    write_lines("train.jsonl", [row | {"question": f"dish {n}", "split": "train"} for n in range(8)])
+    write_lines("test.jsonl", [row | {"question": f"dish {n}", "split": "holdout"} for n in range(8)])
+    flags = "--steps 2 --save-every 1 --max-new-tokens 2 --data sample=train.jsonl --judge openai:m --out run"
+    command(f"train.py --reward format --debug --model {tiny()} {flags}")
+
+    assert "4 questions (left out: 4 trained on)" in command("eval.py --data sample=test.jsonl")
+    assert "6 questions (left out: 2 trained on)" in command("eval.py --data sample=test.jsonl --step 1")
+    results = json.loads(Path("run/eval/holdout-final.json").read_text())
+    assert (results["step"], results["data"]["sample"]["holdout"]) == (2, 8)
 
 
 def test_the_debug_recipe_trains_and_evaluates_with_real_models(command):

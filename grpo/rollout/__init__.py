@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
+from grpo.logprobs import Sampling
 from grpo.types import Completion
 
 
@@ -19,6 +20,7 @@ class Sampler(Protocol):
     """The one owner of the weights that completions are sampled from."""
 
     name: str
+    sampling: Sampling
     version: int
     """The policy version that it was last given."""
 

@@ -24,6 +24,10 @@ from grpo.world import World
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 """The capacities that vLLM accepts."""
 
+_ENVIRONMENT = {"VLLM_LOGGING_LEVEL": "WARNING", "VLLM_NO_USAGE_STATS": "1", "RANK": "0", "LOCAL_RANK": "0"}
+
+GIB = 2**30
+
 
 class VllmSampler:
     name = "vLLM"
@@ -114,14 +118,32 @@ class VllmSampler:
         self.folder.cleanup()
 
 
+def memory_share(asked: float | None, weights: int, free: int, total: int) -> float:
+    """The share of a GPU for vLLM's own copy of the weights and its cache. Sizes are in bytes."""
+    share = asked or min(max(0.35 * total, weights + 8 * GIB), free - GIB) / total
+    if not weights < share * total <= free:
+        advice = "Change --vllm-memory, or use" if asked else "Use more GPUs, or"
+        raise RunError(
+            f"vLLM would get {share * total / GIB:.1f} GiB of a GPU with {free / GIB:.1f} GiB free, and its "
+            f"weights alone take {weights / GIB:.1f} GiB. {advice} --rollout local."
+        )
+    return share
+
+
 def _start(policy: Policy, context: int, config: Config, world: World) -> Any:
-    for name, value in {"VLLM_LOGGING_LEVEL": "WARNING", "RANK": "0", "LOCAL_RANK": "0"}.items():
+    for name, value in _ENVIRONMENT.items():
         os.environ.setdefault(name, value)
     threads = torch.get_num_threads()
     from vllm import LLM
 
     world.ensure_process_group()
-    on_gpu = {"gpu_memory_utilization": config.vllm_memory, "enable_sleep_mode": True}
+    options: dict[str, Any] = {"enforce_eager": True}
+    if world.on_gpu:
+        torch.cuda.empty_cache()
+        weights = sum(parameter.numel() for parameter in policy.parameters()) * policy.dtype.itemsize
+        with world.together():
+            share = memory_share(config.vllm_memory, weights, *torch.cuda.mem_get_info())
+        options = {"gpu_memory_utilization": share, "enable_sleep_mode": True, "max_num_seqs": 256}
     engine = LLM(
         model=policy.source,
         dtype="bfloat16" if policy.dtype == torch.bfloat16 else "float32",
@@ -133,7 +155,7 @@ def _start(policy: Policy, context: int, config: Config, world: World) -> Any:
         logprobs_mode="processed_logprobs",  # After temperature and masking, as the trainer's are.
         generation_config="vllm",  # Or the checkpoint's own top-k and penalties would apply.
         seed=0,
-        **(on_gpu if world.on_gpu else {"enforce_eager": True}),
+        **options,
     )
     torch.set_num_threads(threads)  # The CPU engine sets them to 1 for the whole process.
     return engine

@@ -10,6 +10,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import grpo
 from grpo import checkpoint, folder, weights
+from grpo.models import load_model
 from grpo.types import RunError
 from grpo.world import World
 from tests.support import groups_of, metrics_of
@@ -77,6 +78,53 @@ def test_F4_starting_from_an_adapter_has_no_kl_and_keeps_what_it_learned(tiny):
     )
     assert metrics_of(second)[0]["kl"] < 1e-10
     torch.testing.assert_close(after, before, atol=1e-4, rtol=0)
+
+
+def test_a_small_adapter_survives_a_merge_in_bfloat16(tiny):
+    shutil.copytree(tiny(), "base", ignore=shutil.ignore_patterns("*.safetensors"))
+    load_model(tiny(), torch.bfloat16).save_pretrained("base")
+    policy = make_learner("base", trained=False).policy
+    with torch.no_grad():
+        for layer in policy.lora_layers().values():
+            layer.lora_B["default"].weight.normal_(std=2e-4, generator=torch.Generator().manual_seed(0))
+    weights.export(policy, Path("adapter"), writes=True)
+
+    base, exact, merged, again = (
+        torch.cat([parameter.flatten().float() for parameter in load_model(*way).parameters()])
+        for way in [("base", torch.float32), ("adapter", torch.float32), *[("adapter", torch.bfloat16)] * 2]
+    )
+
+    def share_kept(rounded):
+        return ((rounded - base) @ (exact - base) / (exact - base).square().sum()).item()
+
+    assert share_kept(exact.bfloat16().float()) < 0.5
+    assert share_kept(merged) == pytest.approx(1, abs=0.1)
+    assert torch.equal(merged, again)
+    assert torch.equal(merged[exact == base], base[exact == base])
+
+
+def test_the_merged_model_of_a_failed_start_is_not_reused(tiny):
+    first, second = (str(train(tiny(), steps=1, seed=seed) / "final") for seed in (1, 2))
+    shutil.copytree(tiny(), "cut")
+    Path("cut/model.safetensors").write_bytes(Path(tiny(), "model.safetensors").read_bytes()[:5000])
+    with pytest.raises(RunError, match="cannot load the model cut"):
+        train(first, ref_model="cut", out="run")
+
+    train(second, steps=1, out="run")
+
+    torch.testing.assert_close(
+        *(load_model(name, torch.float32).state_dict() for name in ("run/base", second))
+    )
+
+
+def test_resume_keeps_a_finished_run_whose_checkpoints_are_gone(tiny):
+    run = train(tiny(), steps=1)
+    shutil.rmtree(run / "checkpoints")
+
+    with pytest.raises(RunError, match="its checkpoints are gone"):
+        train(tiny(), resume=True)
+    assert (run / "final").is_dir()
+    assert len(metrics_of(run)) == 1
 
 
 def test_another_reference_model_gives_kl_from_the_start(tiny):

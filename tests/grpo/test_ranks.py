@@ -46,6 +46,15 @@ def test_L2_F1_two_ranks_give_one_processs_gradient(tiny, found, case):
     assert found[case][1] == pytest.approx(metrics, abs=1e-5)
 
 
+def test_bfloat16_on_two_ranks_gives_nearly_the_float32_gradient(found):
+    assert found["bfloat16"].dtype == torch.float32
+    assert_same(found["bfloat16"], found["L2 4 and 40 tokens, grpo"][0], 0.1)
+
+
+def test_the_sync_check_leaves_sharded_weights_as_they_were(found):
+    assert torch.equal(found["after the sync check"], found["L2 4 and 40 tokens, grpo"][0])
+
+
 @pytest.mark.parametrize("name", RUNS)
 def test_a_resumed_run_on_two_ranks_equals_an_unbroken_one_on_one(tiny, two, name):
     run = grpo.train(tiny_config(tiny(), **RUNS[name]), PROMPTS, letter_a)

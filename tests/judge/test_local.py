@@ -28,7 +28,7 @@ def test_the_small_judge_is_competent_on_the_bundled_sample():
 
 
 def test_a_long_answer_is_read_to_its_end():
-    filler = " ".join(example.answers[0] for example in data.load("sample")[:19]) + " "
+    filler = " ".join(example.answers[0] for example in data.load("sample")[:21]) + " "
     judge = Judge(JudgeConfig(judge=NLI))
     assert judge.backend.reader.length(filler) > 512
 

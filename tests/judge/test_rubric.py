@@ -30,6 +30,13 @@ ONE, TWO = "Points: 7, Item: Says to rest.", "Points: -2.5, Item: Blames the cat
         "1. **Points:** 7, **Item:** Says to rest.\n2. **Points**: **\u22122.5**, **Item**: Blames the cat.",
         "POINTS: +7.0\nITEM: Says to rest.\npoints:-5/2,item:Blames the cat.",
         f"{ONE}\n{TWO}\nPoints: 3, Item:",
+        f"{ONE}\n{TWO}\nPoints: 3",
+        f"a) {ONE}\nb) {TWO}",
+        f"### Strengths\n{ONE}\n\n---\n### Faults\n- {TWO}\n\n**Total: 7 points**\nI hope this helps.",
+        f"**Strengths:**\n{ONE}\n\n**Faults:**\n{TWO}",
+        f"{ONE}\n- Points: many, Item: Recommends aspirin.\nPoints: -3, Fault: Guesses.\n{TWO}",
+        "Points: [7], Item: Says to rest.\nPoints: -2,5 (penalty), Item: Blames the cat.",
+        "Points: 7 pts, Item:\n**Says to rest.**\nPoints: (-2.5), Item: Blames the cat.",
     ],
 )
 def test_decoration_does_not_matter(text):
@@ -43,6 +50,7 @@ def test_decoration_does_not_matter(text):
         "Shows\n```\nx = 1\n```\nas code",
         "**Rest** is best",
         "Gives 2**3",
+        "Covers both:\n### Cause\nand cure",
     ],
 )
 def test_an_items_own_text_is_kept(wording):

@@ -11,6 +11,7 @@ from grpo import assemble
 from grpo.learner import StaleSampler
 from grpo.rollout import Request
 from grpo.rollout.local import LocalSampler
+from grpo.selfcheck import check_sync
 from grpo.tokens import Codec
 from grpo.types import RunError
 from grpo.world import joined
@@ -82,6 +83,15 @@ def test_R4_an_engine_that_missed_the_sync_stops_the_run(pair, monkeypatch):
 
     with pytest.raises(StaleSampler):
         learner.learn(1, [group])
+
+
+def test_R4_an_engine_that_ignores_adapters_is_found_at_the_start(pair, monkeypatch):
+    learner, sampler = pair
+    generate = sampler.engine.generate
+    monkeypatch.setattr(sampler.engine, "generate", lambda *given, **_: generate(*given, use_tqdm=False))
+
+    with pytest.raises(RunError, match="vLLM ignores the adapter"):
+        check_sync(learner.policy, sampler, Codec(learner.config), learner.world)
 
 
 def test_R1_R2_after_each_sleep_the_engine_has_the_current_weights(pair, monkeypatch):

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from peft import AutoPeftModelForCausalLM
 
-from tests.support import NLI, ROOT, SMOL, groups_of, launch, metrics_of
+from tests.support import NLI, ROOT, SMOL, groups_of, launch, metrics_of, read_lines, write_lines
 
 pytestmark = pytest.mark.vllm
 
@@ -20,12 +20,17 @@ TRAIN += ["--warmup-steps", 0, "--prompts-per-step", 2, "--num-generations", 4, 
 
 
 def test_two_ranks_train_with_vllm_and_the_run_evaluates(samples):
+    # The local judge takes minutes over HealthBench's longest rows.
+    rows = [
+        row for row in read_lines(samples / "healthbench/oss_eval.jsonl.gz") if row["ideal_completions_data"]
+    ]
+    rows.sort(key=lambda row: len(row["rubrics"]) * len(str(row["ideal_completions_data"])))
     files = {
-        "healthbench": "oss_eval.jsonl.gz",
-        "medqa": "phrases_no_exclude_test.jsonl",
-        "medmcqa": "dev.json",
+        "healthbench": write_lines("short.jsonl", rows[: len(rows) // 5]),
+        "medqa": samples / "medqa/phrases_no_exclude_test.jsonl",
+        "medmcqa": samples / "medmcqa/dev.json",
     }
-    data = [f"{name}={samples / name / file}" for name, file in files.items()]
+    data = [f"{name}={file}" for name, file in files.items()]
     short = ["--steps", 2, "--max-new-tokens", 40, "--max-prompt-tokens", 320, "--phases", "3:1:1"]
 
     output = launch(*TRAIN, *short, "--rollout", "vllm", "--judge", NLI, "--data", *data, ranks=2)

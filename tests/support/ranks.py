@@ -7,6 +7,9 @@ import torch
 import torch.distributed as dist
 
 import grpo
+from grpo.rollout.local import LocalSampler
+from grpo.selfcheck import check_sync
+from grpo.tokens import Codec
 from grpo.types import RunError
 from grpo.weights import export
 from grpo.world import joined
@@ -46,7 +49,17 @@ def main(model):
             name: gradient(make_learner(model, world, **s), *specs) for name, (s, specs) in CASES.items()
         }
 
+        halved = make_learner(model, world, dtype="bfloat16", activation_checkpointing=True)
+        found["bfloat16"] = gradient(halved, SHORT, LONG)[0]
+
         learner = make_learner(model, world)
+        check_sync(
+            learner.policy,
+            LocalSampler(learner.policy, learner.sampling, world.device),
+            Codec(learner.config),
+            world,
+        )
+        found["after the sync check"] = gradient(learner, SHORT, LONG)[0]
         with torch.no_grad():
             for parameter in learner.parameters:
                 parameter.to_local().fill_(0.01 * (world.rank + 1))

@@ -69,9 +69,9 @@ def _rubric(row: Row) -> Rubric:
     items = []
     for number, value in enumerate(row.need("rubrics", list), 1):
         item = row.inner(f"criterion {number}", value)
-        spelled = item.text("points")
+        spelled = item.fields.get("points")
         try:
-            points = float(spelled)
+            points = float(str(spelled))
         except ValueError:
             points = math.nan
         if not math.isfinite(points):

@@ -10,6 +10,8 @@ from judge.rubric import Rubric
 
 T = TypeVar("T")
 
+_AS_TYPED = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2013\u2014\u2212", "''\"\"----")
+
 
 class DataError(ValueError):
     """Input that cannot be used. The message names the place, the cause and the way out."""
@@ -69,6 +71,9 @@ class Row:
 
 
 def fingerprint(text: str) -> str:
-    """A hash that ignores letter case, spacing and Unicode form."""
-    plain = "".join(unicodedata.normalize("NFKC", text).casefold().split())
+    """A hash that ignores letter case, spacing, Unicode form and the style of quotes and dashes.
+
+    Splits and ids follow from it, so a change here would move questions in and out of the holdout.
+    """
+    plain = "".join(unicodedata.normalize("NFKC", text).casefold().translate(_AS_TYPED).split())
     return hashlib.sha256(plain.encode()).hexdigest()

@@ -133,11 +133,12 @@ def memory_share(asked: float | None, weights: int, free: int, total: int) -> fl
 def _start(policy: Policy, context: int, config: Config, world: World) -> Any:
     for name, value in _ENVIRONMENT.items():
         os.environ.setdefault(name, value)
-    threads = torch.get_num_threads()
+    threads, set_threads = torch.get_num_threads(), torch.set_num_threads
     from vllm import LLM
 
     world.ensure_process_group()
-    options: dict[str, Any] = {"enforce_eager": True}
+    # The CPU engine fails on a seeded request whose prompt it reads in pieces.
+    options: dict[str, Any] = {"enforce_eager": True, "enable_chunked_prefill": False}
     if world.on_gpu:
         torch.cuda.empty_cache()
         weights = sum(parameter.numel() for parameter in policy.parameters()) * policy.dtype.itemsize
@@ -157,5 +158,5 @@ def _start(policy: Policy, context: int, config: Config, world: World) -> Any:
         seed=0,
         **options,
     )
-    torch.set_num_threads(threads)  # The CPU engine sets them to 1 for the whole process.
+    set_threads(threads)  # The CPU engine sets them to 1 for the whole process, and disarms the setter.
     return engine

@@ -87,6 +87,15 @@ def test_D6_the_hubs_own_holdout_is_used_and_never_trained_on(monkeypatch):
         data.load("medqa")
 
 
+def test_a_word_processors_quotes_and_dashes_keep_a_question_in_its_split():
+    typed, curled = (
+        data.load("medmcqa", write_lines("rows.jsonl", mcqa(*[0] * 60, stem=stem)))
+        for stem in ('Is a child\'s "cold" 2-3 days', "Is a child\u2019s \u201ccold\u201d 2\u20133\u00a0days")
+    )
+
+    assert [(e.question[-3:], e.split) for e in curled] == [(e.question[-3:], e.split) for e in typed]
+
+
 def test_splits_do_not_depend_on_file_order_or_on_other_rows():
     rows = mcqa(*[0] * 2000)
     whole, backwards, part = (

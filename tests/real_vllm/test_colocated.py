@@ -119,6 +119,16 @@ def test_R1_R2_after_each_sleep_the_engine_has_the_current_weights(pair, monkeyp
     assert events == [("wake_up", None), ("reset_prefix_cache", None), ("generate", None), ("sleep", 1)] * 3
 
 
+def test_more_prompt_tokens_than_the_engine_takes_at_once(pair):
+    sampler = pair[1]
+    requests = [Request([3 + n] + [5] * 1500, [0, 1]) for n in range(8)]
+
+    with sampler.awake(sampler.version + 1):
+        together, alone = (dict(sampler.generate(batch)) for batch in (requests, requests[-1:]))
+
+    assert [c.tokens for c in together[7]] == [c.tokens for c in alone[0]]
+
+
 def test_R5_a_seed_repeats_and_seeds_differ(pair):
     first, again, other = (
         [c.tokens for c in sample(pair[1], seeds)] for seeds in ([1, 2, 2**62], [1, 2, 2**62], [4, 5, 6])

@@ -6,11 +6,11 @@ from typing import Literal
 from grpo.types import RunError
 
 BASELINES = {
-    "B0": "B0 data set's rubric",
-    "B2": "B2 untrained model",
+    "B0": "B0 set's rubric",
+    "B2": "B2 untrained",
     "B3": "B3 random items",
     "length": "control: length",
-    "other": "control: other's rubric",
+    "other": "control: swapped",
 }
 
 

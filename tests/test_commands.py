@@ -230,7 +230,7 @@ def test_the_debug_recipe_trains_and_evaluates_with_real_models(command):
     assert list(rows) == ["run", "B0", "B2", "B3", "length", "other"]
     assert (rows["B0"]["alignment"]["mean"], rows["run"]["validity"]["mean"]) == pytest.approx((1, 1))
     assert (results["judge"], len(results["questions"])) == (NLI, 3)
-    assert "B2 untrained model" in table
+    assert "B2 untrained" in table
 
 
 def test_evaluation_uses_the_trained_weights_fresh_gradings_and_no_excerpts(

@@ -34,7 +34,7 @@ DEFAULTS: dict[str, Any] = {
 DEBUG: dict[str, Any] = {
     "data": ("sample",),
     "judge": "local:cross-encoder/nli-MiniLM2-L6-H768",
-    "steps": 8,
+    "steps": 6,
     "prompts_per_step": 2,
     "num_generations": 6,
     "max_new_tokens": 64,

@@ -14,7 +14,7 @@ from judge.types import JudgeConfig, JudgeError
 def run(arguments: Sequence[str]) -> None:
     usage = "%(prog)s --split holdout [options]"
     flags = cli.read_flags((EvalConfig, JudgeConfig), arguments, usage=usage, about=__doc__)
-    evaluate(cli.build(EvalConfig, flags), {name: flags[name] for name in flags.keys() & vars(JudgeConfig())})
+    evaluate(cli.build(EvalConfig, flags), flags)
 
 
 def main() -> None:

@@ -66,7 +66,8 @@ class Evaluation:
             [example for example in pool if self._usable(example, fits)] for pool in self.pools.values()
         ]
         waiting = [example for turn in zip_longest(*usable) for example in turn if example]
-        while count := min(len(waiting), (limit or len(waiting) + len(self.questions)) - len(self.questions)):
+        wanted = limit or len(waiting)
+        while waiting and (count := wanted - len(self.questions)):
             batch, waiting = waiting[:count], waiting[count:]
             golds = self._each("gold scores", lambda e: gold_scores(e, self.judge, repeats), batch)
             for example, gold in zip(batch, golds, strict=True):

@@ -23,7 +23,7 @@ from rewards.writer import writer_prompt
 FORMAT = 1
 
 
-def evaluate(options: EvalConfig, judge_flags: cli.Settings) -> Path:
+def evaluate(options: EvalConfig, flags: cli.Settings) -> Path:
     """Evaluate a run, under its own judge unless flags say otherwise. Returns the results file."""
     if int(os.environ.get("WORLD_SIZE", 1)) > 1:
         raise RunError("evaluation runs in one process. Start it with python, not torchrun.")
@@ -32,12 +32,11 @@ def evaluate(options: EvalConfig, judge_flags: cli.Settings) -> Path:
     reward = cli.build(RewardConfig, settings)
     if not set(reward.reward) & RECIPES.keys():
         raise RunError(f"{run} was trained on your own reward, and eval.py evaluates rubric writers.")
-    weights = _weights(run, options.step)
-    judge = Judge(cli.build(JudgeConfig, settings | judge_flags))
+    step, weights = _weights(run, options.step, settings["steps"])
+    judge = Judge(cli.build(JudgeConfig, settings | flags))
     config = replace(cli.build(Config, settings), rollout=options.rollout)
     datasets = _datasets(options, reward)
     evaluation = Evaluation({d.name: d.split(options.split) for d in datasets}, judge, config.seed)
-    step = config.steps if weights.name == "final" else int(weights.name.removeprefix("step-"))
     if options.split in ("dev", "holdout"):
         evaluation.leave_out_trained(record.drawn_ids(run, step))
     output = _output(options, run, weights)
@@ -82,15 +81,16 @@ def evaluate(options: EvalConfig, judge_flags: cli.Settings) -> Path:
     return output
 
 
-def _weights(run: Path, step: int | None) -> Path:
+def _weights(run: Path, step: int | None, last: int) -> tuple[int, Path]:
     if step is None and (run / "final").is_dir():
-        return run / "final"
+        return last, run / "final"
     saved = folder.checkpoints(run)
     if not saved:
         raise RunError(f"{run} has no saved weights yet.")
     if step is not None and step not in saved:
         raise RunError(f"{run} has no checkpoint of step {step}, only of {', '.join(map(str, saved))}.")
-    return saved[step or max(saved)]
+    step = step or max(saved)
+    return step, saved[step]
 
 
 def _datasets(options: EvalConfig, reward: RewardConfig) -> list[Dataset]:

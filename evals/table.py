@@ -31,12 +31,14 @@ def measure(graded: Graded, gold: Sequence[float]) -> dict[str, float]:
 def summarise(questions: Sequence[Question]) -> dict[str, Any]:
     """One data set's table. A question that any row left unscored is left out of every row."""
     complete = [q for q in questions if not any(graded.unscored for graded in q.rows.values())]
+    own = [measure(q.rows[RUN], q.gold) for q in complete]
     rows = {}
     for row in (name for name in (RUN, *BASELINES) if questions and name in questions[0].rows):
-        values = [measure(q.rows[row], q.gold) for q in complete]
+        values = own
         if row != RUN:
-            for value, q in zip(values, complete, strict=True):
-                value["difference"] = measure(q.rows[RUN], q.gold)["alignment"] - value["alignment"]
+            values = [measure(q.rows[row], q.gold) for q in complete]
+            for value, ours in zip(values, own, strict=True):
+                value["difference"] = ours["alignment"] - value["alignment"]
         estimates = {name: estimate([v[name] for v in values if name in v]) for name in MEASURES}
         rows[row] = {name: found and asdict(found) for name, found in estimates.items()} | {
             "unscored": sum(q.rows[row].unscored for q in questions),

@@ -22,7 +22,7 @@ from grpo.world import World
 FORMAT = 1
 
 
-def save(learner: Learner, run: Path, step: int) -> Path:
+def save(learner: Learner, run: Path, step: int) -> None:
     world, state = learner.world, learner.optimizer.state
     moments = [
         (f"{name}:{kind}", tensor)
@@ -39,7 +39,6 @@ def save(learner: Learner, run: Path, step: int) -> Path:
     if world.leads and (keep := learner.config.keep_checkpoints):
         for old in list(checkpoints(run).values())[:-keep]:
             discard(old)
-    return target
 
 
 def load(learner: Learner, folder: Path) -> None:

@@ -21,14 +21,10 @@ from typing import Any, Literal, NoReturn, TypeVar, get_args, get_origin
 import yaml
 from pydantic import TypeAdapter, ValidationError
 
-from grpo.types import RunError
+from grpo.types import RunError, flag
 
 T = TypeVar("T")
 Settings = dict[str, Any]
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
 
 
 def read_flags(classes: Sequence[type], arguments: Sequence[str], *, usage: str, about: str) -> Settings:

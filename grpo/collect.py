@@ -104,12 +104,10 @@ def take_advantages(groups: Sequence[Group], config: Config) -> None:
 def settle_zero_std(groups: Sequence[Group], config: Config) -> list[int]:
     """Apply `--zero-std` to the zero-std groups. Returns the slots that need a fresh prompt."""
     for group in groups:
-        if group.advantages.zero_std and config.zero_std == "drop":
+        if not group.advantages.zero_std:
+            continue
+        if config.zero_std == "drop":
             group.fate = "dropped"
-        if (
-            group.advantages.zero_std
-            and config.zero_std == "resample"
-            and group.attempt < config.max_resamples
-        ):
+        elif config.zero_std == "resample" and group.attempt < config.max_resamples:
             group.fate = "replaced"
     return [group.slot for group in groups if group.fate == "replaced"]

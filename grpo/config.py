@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, fields
 from typing import Literal, get_args, get_origin
 
-from grpo.types import RunError
+from grpo.types import RunError, flag
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,7 +130,7 @@ class Config:
             raise RunError("no model is set. Give --model a Hugging Face id or a folder.")
 
     def _refuse(self, name: str, why: str) -> None:
-        raise RunError(f"--{name.replace('_', '-')} is {getattr(self, name)}: {why}.")
+        raise RunError(f"{flag(name)} is {getattr(self, name)}: {why}.")
 
     @property
     def start_model(self) -> str:

@@ -3,7 +3,7 @@
 import fcntl
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from importlib import metadata
@@ -14,7 +14,7 @@ from typing import Any
 import yaml
 
 from grpo.config import FREE_ON_RESUME, Config
-from grpo.types import Job, RunError
+from grpo.types import Job, RunError, flag
 
 FORMAT = 1
 """Version of config.yaml, metrics.jsonl and groups/."""
@@ -58,7 +58,15 @@ def check_format(path: Path, found: object, known: int) -> None:
 def checkpoints(run: Path) -> dict[int, Path]:
     """Complete checkpoints by step, oldest first."""
     paths = (path for path in run.glob("checkpoints/step-*") if re.fullmatch(r"step-\d+", path.name))
-    return dict(sorted((int(path.name[5:]), path) for path in paths))
+    return _by_step(paths)
+
+
+def group_files(run: Path) -> dict[int, Path]:
+    return _by_step(run.glob("groups/step-*.jsonl"))
+
+
+def _by_step(paths: Iterable[Path]) -> dict[int, Path]:
+    return dict(sorted((int(path.stem.removeprefix("step-")), path) for path in paths))
 
 
 def choose(config: Config, job: Job) -> Path:
@@ -135,7 +143,7 @@ def write_whole(path: Path, text: str) -> None:
 def _check_same_experiment(run: Path, config: Config, job: Job) -> None:
     before, now = describe(run), settings_of(config, job)
     changes = [
-        f"--{name.replace('_', '-')} was {old} and is now {now[name]}"
+        f"{flag(name)} was {old} and is now {now[name]}"
         for name, old in before["settings"].items()
         if name in now and name not in {*FREE_ON_RESUME, *job.tuning} and now[name] != old
     ]
@@ -144,10 +152,11 @@ def _check_same_experiment(run: Path, config: Config, job: Job) -> None:
             changes.append(f"the data of {name} is not the same")
     if changes:
         raise RunError(f"cannot resume {run}: {'; '.join(changes)}. Undo that, or start a new run.")
-    if (run / "final").exists() and not checkpoints(run):
+    saved = checkpoints(run)
+    if (run / "final").exists() and not saved:
         raise RunError(
             f"cannot resume {run}: its checkpoints are gone, and starting again would replace final/. "
             f"To train on, start a new run with --model {run / 'final'}."
         )
-    if (done := max(checkpoints(run), default=0)) > config.steps:
+    if (done := max(saved, default=0)) > config.steps:
         raise RunError(f"cannot resume {run}: it is at step {done}, past --steps {config.steps}.")

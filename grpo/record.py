@@ -10,7 +10,7 @@ from statistics import fmean
 from typing import Any
 
 from grpo.advantages import finite_or_none
-from grpo.folder import write_whole
+from grpo.folder import group_files, write_whole
 from grpo.types import Group, RunError
 
 Record = dict[str, Any]
@@ -70,8 +70,8 @@ def write_step(run: Path, records: Sequence[Record], metrics: Mapping[str, Any])
 def drawn_ids(run: Path, step: int) -> set[str]:
     """The prompts that the run had met by the end of `step`."""
     ids = set()
-    for path in sorted(run.glob("groups/step-*.jsonl")):
-        if int(path.stem.removeprefix("step-")) <= step:
+    for recorded, path in group_files(run).items():
+        if recorded <= step:
             try:
                 ids |= {json.loads(line)["id"] for line in path.read_bytes().splitlines()}
             except (ValueError, KeyError) as error:
@@ -84,8 +84,8 @@ def rewind(run: Path, step: int) -> None:
     path = run / "metrics.jsonl"
     if path.exists():
         write_whole(path, "".join(path.read_text(encoding="utf-8").splitlines(keepends=True)[:step]))
-    for file in run.glob("groups/step-*.jsonl"):
-        if int(file.stem.removeprefix("step-")) > step:
+    for recorded, file in group_files(run).items():
+        if recorded > step:
             file.unlink()
 
 

@@ -10,7 +10,7 @@ import torch
 from grpo.attention import flash_kernel
 from grpo.display import say
 from grpo.logprobs import Sampling
-from grpo.policy import Policy
+from grpo.policy import Policy, adapter_off_reference
 from grpo.rollout import Request, Sampler
 from grpo.tokens import Codec
 from grpo.types import RunError
@@ -69,8 +69,7 @@ def check_sync(policy: Policy, sampler: Sampler, codec: Codec, world: World) -> 
             completions = dict(sampler.generate([Request(prompt, [0, 1])]))[0]
         pairs = [(prompt, completion.tokens) for completion in completions]
         adapted = policy.logprobs(pairs, probe)
-        with policy.adapter_off():
-            bare = policy.logprobs(pairs, probe)
+        bare = adapter_off_reference(policy)(pairs, probe)
     sampler.sampling = usual
 
     theirs = bare.new_tensor([logp for completion in completions for logp in completion.logprobs])

@@ -11,6 +11,11 @@ class RunError(ValueError):
     """A fault that the user can mend. The message names the place, the cause and the way out."""
 
 
+def flag(name: str) -> str:
+    """A setting as the command line and messages spell it."""
+    return "--" + name.replace("_", "-")
+
+
 @dataclass(frozen=True)
 class Prompt:
     id: str
@@ -88,7 +93,7 @@ class Job:
     settings: Mapping[str, Any] = field(default_factory=dict)
     """Settings beyond `Config` to record with the run, and to hold unchanged on resume."""
     tuning: Mapping[str, Any] = field(default_factory=dict)
-    """Settings to record that may change on resume, because they leave the numbers alone."""
+    """Settings to record that may change on resume."""
     data: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """For each data set, its counts and a `sha256` of its content."""
 

@@ -33,7 +33,7 @@ class LocalBackend:
 
     def check(self) -> None:
         """Load the model now: transformers changes process-wide state while it loads one."""
-        self.reader.name  # noqa: B018
+        self.reader  # noqa: B018
 
     @cached_property
     def reader(self) -> "Reader":
@@ -88,7 +88,6 @@ class Reader:
         from transformers.utils import cached_file
 
         on_gpu = torch.cuda.is_available()
-        self.name = name
         self.device = f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if on_gpu else "cpu"
         self.tokenizer: Any = AutoTokenizer.from_pretrained(name)
         self.model = loader.from_pretrained(name, dtype="auto" if on_gpu else torch.float32)

@@ -1,9 +1,8 @@
 """The settings that choose and shape a reward, and what a recipe is handed."""
 
-import math
 from dataclasses import dataclass
 
-from grpo.types import Fits, RunError, Screen
+from grpo.types import Fits, RunError, Screen, flag
 from judge.types import JudgeConfig
 
 
@@ -42,8 +41,8 @@ class RewardConfig:
         bounds = {"contrastive_share": (0, 1), "num_evals": (1, 100)}
         bounds |= dict.fromkeys(("lambda_info", "lambda_defense", "lambda_length"), (0, 100))
         for name, (low, high) in bounds.items():
-            if math.isnan(value := getattr(self, name)) or not low <= value <= high:
-                raise RunError(f"--{name.replace('_', '-')} is {value}: it must be from {low} to {high}.")
+            if not low <= (value := getattr(self, name)) <= high:  # NaN fails too.
+                raise RunError(f"{flag(name)} is {value}: it must be from {low} to {high}.")
 
 
 @dataclass(frozen=True)

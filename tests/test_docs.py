@@ -8,7 +8,7 @@ import pytest
 
 import eval as evaluate
 import train
-from grpo.cli import flag
+from grpo.types import flag
 from tests.support import ROOT
 
 

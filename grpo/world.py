@@ -1,6 +1,7 @@
 """The ranks of a job: who we are, on which device, and the few things that ranks tell each other."""
 
 import os
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -89,6 +90,10 @@ def joined() -> Iterator[World]:
     else:
         world.ensure_process_group()
         yield world
+        # gloo's threads need the interpreter to free the last collective's tensors, and abort the process
+        # if it is already exiting. They cannot be joined while FSDP2 holds the group, and a barrier is
+        # one more collective, so they get a moment instead.
+        time.sleep(0.25)
         world.at_exit.close()  # Not after an error: it waits for ranks that may be stuck in a collective.
 
 

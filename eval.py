@@ -16,7 +16,7 @@ from data.types import DataError
 from evals import agreement, benchmarks, paper, report, reward_check, spread, why
 from evals.config import EvalConfig
 from evals.run import evaluate
-from grpo import cli
+from grpo.runtime import cli
 from grpo.types import RunError
 from judge.types import JudgeConfig, JudgeError
 

@@ -13,23 +13,26 @@ from typing import TYPE_CHECKING, Literal
 import yaml
 
 from data import sources
-from data.own import load_table
+from data.tables.own import load_table
 from data.types import DataError
 from evals.authoring import Runs
 from evals.lineage import reference_of
-from grpo import cli, dev_record, folder, merged, origin
 from grpo.api import function_job
 from grpo.config import Config
-from grpo.display import say
+from grpo.model import merged
+from grpo.run import dev_record, folder, origin
+from grpo.runtime import cli
+from grpo.runtime.display import say
 from grpo.shaping import check_tasks
 from grpo.types import Job, RunError, flag
 from judge import types as judging
 from judge.types import JudgeConfig, JudgeError
-from rewards import custom, papers, recipes, rubric_source
+from rewards import custom, papers, recipes
 from rewards.config import Plan, RewardConfig
+from rewards.rubric import source as rubric_source
 
 if TYPE_CHECKING:
-    from grpo.tokens import Codec
+    from grpo.model.tokens import Codec
 
 
 @dataclass(frozen=True)
@@ -129,8 +132,9 @@ def assemble_job(settings: cli.Settings) -> tuple[Job, "Codec"]:
     if reward.eval_data and recipe is not custom:
         raise RunError("--eval-data is for functions of your own. A recipe uses the dev split of its --data.")
 
-    from grpo import ahead, dev, sft  # Only now, so that --help and a wrong flag do not wait for torch.
-    from grpo.tokens import Codec
+    from grpo import sft  # Only now, so that --help and a wrong flag do not wait for torch.
+    from grpo.model.tokens import Codec
+    from grpo.run import dev
 
     codec, own = Codec(config), asdict(reward) | asdict(judge)
     plan = Plan(
@@ -165,15 +169,15 @@ def assemble_job(settings: cli.Settings) -> tuple[Job, "Codec"]:
     else:
         job = recipe.job(plan)
     if job.method == "grpo":
-        check_tasks(config, job.tasks)
-        ahead.check(job, codec)
+        check_tasks(config, job.task.names)
     dev.check(job, codec)
     resolved = settings | asdict(config)
-    notes = [*job.notes, *origin.notes(resolved), *papers.departures(resolved, reference_of(resolved))]
+    notes = [*job.about.notes, *origin.notes(resolved), *papers.departures(resolved, reference_of(resolved))]
     if config.eval_every:
-        notes.append(f"Evaluating on {len(job.dev)} dev prompts, with --eval-every {config.eval_every}.")
+        notes.append(f"Evaluating on {len(job.task.dev)} dev prompts, with --eval-every {config.eval_every}.")
     tuning = {name: own.pop(name) for name in sorted(FREE_ON_RESUME & own.keys())}
-    return replace(job, settings=own | dict(job.settings), tuning=tuning, notes=notes), codec
+    about = replace(job.about, settings=own | dict(job.about.settings), tuning=tuning, notes=notes)
+    return replace(job, about=about), codec
 
 
 def continued(config: Config) -> Path | None:
@@ -182,21 +186,21 @@ def continued(config: Config) -> Path | None:
 
 def describe(job: Job, codec: "Codec", command: Command) -> None:
     """`--dry-run`. The output is YAML, so what else there is to say is a comment."""
-    from grpo import memory
+    from grpo.runtime import memory
 
     config = codec.config
     needs, warnings = memory.describe(codec, job.method, command.gpus, command.gpu_memory)
     run = continued(config)
     done = folder.steps_done(run) if run else 0
-    shown = {"method": job.method, "settings": folder.settings_of(config, job), "data": dict(job.data)}
-    shown |= {"projection": dict(job.project(done)), "GiB a GPU": needs}
+    shown = {"method": job.method, "settings": folder.settings_of(config, job), "data": dict(job.about.data)}
+    shown |= {"projection": dict(job.budget.project(done)), "GiB a GPU": needs}
     say(yaml.safe_dump(shown, sort_keys=False))
     try:
         folder.check_out(config, job)
-        verdict = job.admit(run, done)
+        verdict = job.budget.admit(run, done)
     except (judging.SpendCap, RunError) as error:
         verdict = f"This run would not start: {error}"
-    for line in filter(None, (*job.notes, *warnings, verdict)):
+    for line in filter(None, (*job.about.notes, *warnings, verdict)):
         say(f"# {line}")
 
 
@@ -213,15 +217,16 @@ def train(arguments: Sequence[str]) -> None:
     if command.dry_run:
         return describe(job, codec, command)
 
-    from grpo import check, loop, sft
-    from grpo.world import joined
+    from grpo import loop
+    from grpo.runtime import check
+    from grpo.runtime.world import joined
 
-    for name, counts in job.data.items():
+    for name, counts in job.about.data.items():
         say(f"{name}: " + ", ".join(f"{what} {count}" for what, count in counts.items() if what != "sha256"))
-    for line in job.notes:
+    for line in job.about.notes:
         say(line)
     with joined(codec.config.stall_timeout):
-        (check if command.check else sft if job.method == "sft" else loop).run(job, codec)
+        (check if command.check else loop).run(job, codec)
 
 
 def main() -> None:

@@ -8,10 +8,10 @@ import tempfile
 from pathlib import Path
 
 import train
-from grpo import sft
-from grpo.tokens import Codec
+from grpo import loop
+from grpo.model.tokens import Codec
 from grpo.types import Job
-from rewards.cor_defaults import SFT_DEFAULTS
+from rewards.cor.defaults import SFT_DEFAULTS
 from tests.support import groups_of, metrics_of, write_lines
 from tests.support.models import save_tiny
 
@@ -31,9 +31,9 @@ def main() -> None:
             return train.assemble_job(settings)
 
         job, codec = assemble(1, 1)
-        prompt, longest = job.draw(1, 0, 0), SFT_DEFAULTS["max_new_tokens"]
+        prompt, longest = job.task.draw(1, 0, 0), SFT_DEFAULTS["max_new_tokens"]
         room = codec.limit - len(codec.encode(prompt)), longest - len(codec.encode_target(prompt.target))
-        sft.run(*assemble(1 + room[0], 1 + room[1]))
+        loop.run(*assemble(1 + room[0], 1 + room[1]))
         (group,), (metrics,) = groups_of(run), metrics_of(run)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     print(

@@ -20,9 +20,9 @@ from typing import Any
 import numpy as np
 
 from rewards.config import RewardConfig
-from rewards.cor_dimensions import score_dimensions
-from rewards.cor_rating import DIMENSIONS, TOP_RATING
-from rewards.cor_score import cor_score
+from rewards.cor.dimensions import score_dimensions
+from rewards.cor.rating import DIMENSIONS, TOP_RATING
+from rewards.cor.score import cor_score
 
 RESAMPLES = 10_000
 SYSTEMS = ("6b_finetuning", "6b_verification", "175b_finetuning", "175b_verification")

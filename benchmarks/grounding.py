@@ -20,8 +20,8 @@ from data.types import Example
 from judge.grading import Judge
 from judge.types import JudgeConfig
 from rewards import grounding
-from rewards.grounding_evidence import best_sentence, source_sentences
-from rewards.grounding_text import terms, words
+from rewards.grounding.evidence import best_sentence, source_sentences
+from rewards.grounding.text import terms, words
 
 Wording = Callable[[Example], str]
 """An answer for a row; empty where the row has none of that kind."""

@@ -22,13 +22,16 @@ from typing import Any
 
 import train
 from data.types import Example
-from evals import clusters, output
-from evals.output import Cell, Table
-from grpo import cli, folder
-from grpo.history import read_metrics
+from evals import clusters
+from grpo.run import folder
+from grpo.run.history import read_metrics
+from grpo.runtime import cli, output
+from grpo.runtime.output import Cell, Table
 from grpo.types import Group, Job, Score
-from rewards import fairness_score, functional, papers
+from rewards import papers
 from rewards.config import RewardConfig
+from rewards.fairness import score as fairness_score
+from rewards.writer import functional
 
 TRAINING = {
     "functional": "--debug --steps 20 --prompts-per-step 2 --num-generations 10 --max-new-tokens 36 "
@@ -48,11 +51,11 @@ Parts = dict[str, float | None]
 
 def shuffled(job: Job, seed: int) -> Job:
     def score(group: Group) -> list[Score]:
-        scores = job.score(group)
+        scores = job.task.score(group)
         order = random.Random(f"control/{seed}/{group.step}/{group.slot}").sample(scores, len(scores))
         return [replace(own, value=other.value) for own, other in zip(scores, order, strict=True)]
 
-    return replace(job, score=score)
+    return replace(job, task=replace(job.task, score=score))
 
 
 def control(arguments: Sequence[str]) -> None:

@@ -14,9 +14,9 @@ import torch
 from transformers import AutoModelForCausalLM, Qwen3Config
 
 from grpo.config import Config
-from grpo.display import say
-from grpo.policy import Policy
-from grpo.world import joined
+from grpo.model.policy import Policy
+from grpo.runtime.display import say
+from grpo.runtime.world import joined
 
 
 def peak() -> float:
@@ -30,7 +30,7 @@ def main(folder: str, way: str = "shards") -> None:
             shape = Qwen3Config(vocab_size=16000, num_hidden_layers=17, num_key_value_heads=8, **sizes)
             return AutoModelForCausalLM.from_config(shape, dtype=torch.bfloat16).save_pretrained(folder)
         before, start = peak(), time.perf_counter()
-        with patch("grpo.policy._shard_loader", return_value=None) if way == "plain" else nullcontext():
+        with patch("grpo.model.policy._shard_loader", return_value=None) if way == "plain" else nullcontext():
             policy = Policy(folder, Config(model=folder, lora_rank=0), world)
         size = sum(parameter.numel() for parameter in policy.parameters()) * 4 / 2**30
         say(

@@ -19,13 +19,13 @@ from pathlib import Path
 
 import yaml
 
-from grpo import folder, record
 from grpo.config import Config
-from grpo.diagnose import explain
+from grpo.diagnosis.diagnose import explain
+from grpo.run import folder, record
 from grpo.shaping import Shaper, advantages_of
 from grpo.types import Score
 from rewards.config import RewardConfig
-from rewards.functional import functional_score, invalid_score
+from rewards.writer.functional import functional_score, invalid_score
 
 ROOT = Path(__file__).resolve().parents[1]
 CHARACTERS, GENERATIONS, JUDGE = 1500, 6, "openai:gpt-5.2"

@@ -17,7 +17,7 @@ from typing import Any
 import pyarrow.json
 import pyarrow.parquet
 
-from data.own import load_table
+from data.tables.own import load_table
 
 ROWS = 183_000
 """MedMCQA's train split."""

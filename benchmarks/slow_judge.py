@@ -20,7 +20,7 @@ from typing import Any
 
 import grpo
 from benchmarks import step_time, workload
-from grpo.history import read_metrics
+from grpo.run.history import read_metrics
 
 
 class Slow(BaseHTTPRequestHandler):

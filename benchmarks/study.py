@@ -16,7 +16,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from data.files import read_rows
+from data.tables.files import read_rows
 from data.types import Row
 
 ROOT = Path(__file__).resolve().parents[1]

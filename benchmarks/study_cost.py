@@ -15,10 +15,10 @@ from typing import Any
 import yaml
 
 from benchmarks.study import MODEL, commands, parser, run, sample_rows, with_data
-from data import rubric_file
+from data.tables import rubric_file
 from data.types import Example, Row
 from evals.writers import Model
-from rewards.rubric_source import KEPT
+from rewards.rubric.source import KEPT
 
 SIZES = {"healthbench": 5000, "medqa": 10_000, "medmcqa": 10_000, "frontierscience": 60, "labels": 5000}
 PAY_FOR_GOLD = ("precompute", "reward", "frontierscience", "study/b6-open")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import data
-from rewards import verifiable
+from rewards.verifiable import recipe as verifiable
 from rewards.verify import math_correct
 
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -119,7 +119,7 @@ def matrix_rate() -> float:
     """The operations a second of one large product, in the dtype and by the kernel that training uses."""
     import torch
 
-    from grpo import linear
+    from grpo.model import linear
 
     gpu = torch.cuda.is_available()
     size, kind = (8192, {"device": "cuda", "dtype": torch.bfloat16}) if gpu else (2048, {})

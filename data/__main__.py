@@ -17,19 +17,22 @@ from typing import Any
 import yaml
 
 import train
-from data import prepared, rated, sources
+from data import sources
 from data.config import GoldConfig, PrecomputeConfig, PrepareConfig, RateConfig
 from data.gold import FEWEST_ANSWERS, Gold, rankable, require_answers
 from data.precompute import Precompute, Task, first
+from data.tables import prepared, rated
 from data.types import DataError, Example
-from grpo import cli, folder
-from grpo.display import console, say
+from grpo.run import folder
+from grpo.runtime import cli
+from grpo.runtime.display import console, say
 from grpo.types import RunError
 from judge.grading import Judge
-from judge.projection import Projection
+from judge.spend.projection import Projection
 from judge.types import JudgeConfig, JudgeError
-from rewards import cor_rate, cor_survey
 from rewards.config import RewardConfig
+from rewards.cor import rate as cor_rate
+from rewards.cor import survey
 
 
 def prepare(arguments: Sequence[str]) -> None:
@@ -82,7 +85,7 @@ def rate(arguments: Sequence[str]) -> None:
     path = Path() if options.dry_run else folder.writable(Path(options.output))
     judged = options.graded_by == "judge" if options.graded_by else bool(config.judge)
     judge = Judge(config, dry=options.dry_run) if judged else None
-    examples, lines = cor_survey.survey(options, path)
+    examples, lines = survey.survey(options, path)
     say("\n".join(lines))
     if judge:
         projection = judge.project(cor_rate.works(examples))
@@ -140,8 +143,8 @@ def _for_datasets(settings: cli.Settings, options: PrecomputeConfig) -> None:
 
 def _for_run(settings: cli.Settings, options: PrecomputeConfig) -> None:
     job, codec = train.assemble_job(settings)
-    _show_counts(job.data)
-    recipe: Any = getattr(job.draw, "__self__", None)
+    _show_counts(job.about.data)
+    recipe: Any = getattr(job.task.draw, "__self__", None)
     if not isinstance(gold := getattr(recipe, "gold", None), Gold):
         return say("This run needs no gold scores: there is nothing to precompute.")
     steps, slots = range(1, codec.config.steps + 1), range(codec.config.prompts_per_step)
@@ -150,7 +153,10 @@ def _for_run(settings: cli.Settings, options: PrecomputeConfig) -> None:
     _project(gold, examples, options)
     if not options.dry_run:
         _run(
-            gold, examples, [partial(lambda place: job.draw(*place).info, place) for place in places], options
+            gold,
+            examples,
+            [partial(lambda place: job.task.draw(*place).info, place) for place in places],
+            options,
         )
 
 

@@ -11,7 +11,7 @@ from data import answers
 from data.types import DataError, Example
 from judge.author import Author
 from judge.grading import Judge
-from judge.projection import Work, typical_text
+from judge.spend.projection import Work, typical_text
 from judge.types import GradingFailed
 
 FEWEST_ANSWERS = 4

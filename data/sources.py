@@ -9,7 +9,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from data import (
+from data import splits
+from data.overlap import leaked_splits
+from data.sets import (
     aime,
     bbq,
     frontierscience,
@@ -21,15 +23,12 @@ from data import (
     math500,
     medmcqa,
     medqa,
-    own_questions,
-    prepared,
     s1k,
     sample,
-    splits,
 )
-from data.files import read_rows, tables_in
-from data.locate import name_of
-from data.overlap import leaked_splits
+from data.tables import own_questions, prepared
+from data.tables.files import read_rows, tables_in
+from data.tables.locate import name_of
 from data.types import DataError, Example
 
 ADAPTERS: dict[str, Any] = {
@@ -48,7 +47,7 @@ ADAPTERS: dict[str, Any] = {
     "sample": sample,
 }
 """Each has `read`, and `FILE` or `HUB`: with `HUB_FILES` (by official split, "" for none) or `HUB_CONFIG`."""
-SAMPLES = {name: Path(__file__).with_name(f"{name}_sample.jsonl") for name in ("bbq", "halueval")}
+SAMPLES = {name: sample.FILE.with_name(f"{name}_sample.jsonl") for name in ("bbq", "halueval")}
 """What NAME=sample reads."""
 
 

@@ -8,17 +8,17 @@ from typing import Any
 
 import yaml
 
-from data import healthbench
+from data.sets import healthbench
 from data.types import DataError
-from evals import agreement_report, labels, output, replies
+from evals import agreement_report, labels, replies
 from evals.agreement_report import Said
 from evals.labels import Sheet
 from evals.progress import each
-from grpo import cli
-from grpo.display import say
+from grpo.runtime import cli, output
+from grpo.runtime.display import say
 from grpo.types import RunError, flag
 from judge.grading import Judge
-from judge.projection import Work
+from judge.spend.projection import Work
 from judge.types import JudgeConfig, JudgeError
 
 FORMAT = 1

@@ -9,8 +9,8 @@ from typing import Any
 
 from evals.kappa import MEASURES, Counts, count, estimates
 from evals.labels import Case, Sheet
-from evals.output import Cell, Table
 from evals.stats import estimate
+from grpo.runtime.output import Cell, Table
 from rewards.alignment import constant, spearman
 
 Said = Mapping[Case, Sequence[bool]]

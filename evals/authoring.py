@@ -5,20 +5,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from data import rubric_file
 from data.sources import open_all, open_questions, parse_spec
+from data.tables import rubric_file
 from data.types import Example, fingerprint
 from evals import spread
 from evals.config import Step
 from evals.lineage import recipe_of, trained_on
 from evals.writers import Model, Written, write
-from grpo import cli, folder
-from grpo.display import say
+from grpo.run import folder
+from grpo.runtime import cli
+from grpo.runtime.display import say
 from grpo.types import RunError
-from rewards.writer import writer_prompt
+from rewards.writer.questions import writer_prompt
 
 if TYPE_CHECKING:
-    from grpo.world import World
+    from grpo.runtime.world import World
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,7 +101,7 @@ def write_rubrics(
     world: "World | None" = None,
 ) -> list[Written]:
     """A text for each question: one for all its repeats, and an empty one if it is too long to read."""
-    from grpo.tokens import Codec
+    from grpo.model.tokens import Codec
 
     codec = Codec(model.config)
     marks = [(fingerprint(e.question), e.answers if "labels" in e.meta else ()) for e in examples]
@@ -127,7 +128,7 @@ class Runs:
         return list(map(trained_on([model]), examples)) if model.run else None
 
     def writer(self, source: str) -> tuple[str, int]:
-        from grpo.tokens import Codec
+        from grpo.model.tokens import Codec
 
         model = writer_of(source)
         try:

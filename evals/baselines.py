@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from data import rubric_file
-from data.rubric_file import RubricFile
+from data.tables import rubric_file
+from data.tables.rubric_file import RubricFile
 from data.types import Example
 from evals import lineage
 from evals.writers import Model
@@ -14,7 +14,7 @@ from grpo.types import RunError
 from judge.author import Author
 from judge.grading import Judge
 from judge.rubric import Rubric
-from rewards.rubric_source import is_author, is_file
+from rewards.rubric.source import is_author, is_file
 
 RUN = "run"
 LABELS = {

@@ -14,8 +14,9 @@ from data.types import Example
 from evals import lineage, writers
 from evals.config import EvalConfig, Step
 from evals.writers import Model, Written
-from grpo import cli, folder
-from grpo.display import say
+from grpo.run import folder
+from grpo.runtime import cli
+from grpo.runtime.display import say
 from grpo.types import Fits, Prompt, RunError
 from judge.grading import Judge
 from judge.types import JudgeConfig
@@ -81,7 +82,7 @@ class Bench:
 
     def fits(self, models: Sequence[Model]) -> Fits:
         """Whether a prompt is within the limit of every one of the models."""
-        from grpo.tokens import Codec
+        from grpo.model.tokens import Codec
 
         configs = {(model.config.start_model, model.config.thinking): model.config for model in models}
         codecs = list(map(Codec, configs.values()))

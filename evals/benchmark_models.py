@@ -7,9 +7,9 @@ from evals.baselines import RUN
 from evals.bench import run_at
 from evals.config import EvalConfig
 from evals.writers import Model
-from grpo import folder
+from grpo.run import folder
 from grpo.types import RunError
-from rewards import cor
+from rewards.cor import recipe as cor
 
 MODEL_TOKENS = 4096
 """The longest reply of a model that no run made."""

@@ -4,14 +4,16 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from data import arithmetic, gpqa, prepared
+from data.sets import arithmetic, gpqa
 from data.sources import Dataset, dataset_of, open_all, parse_spec
+from data.tables import prepared
 from data.types import DataError, Example
 from evals.benchmark_models import reward_of
 from evals.config import EvalConfig
 from evals.writers import Model
-from grpo import record
-from rewards import cor_rate, verifiable
+from grpo.run import record
+from rewards.cor import rate
+from rewards.verifiable import recipe as verifiable
 
 SHORT = 100
 """Characters under which a multiple-choice stem is no question without its options."""
@@ -87,9 +89,7 @@ def _own(options: EvalConfig, own: Model) -> Opened:
         files = {n: [s for s in specs if dataset_of(s) == n] for n in options.dataset_name}
         specs = [spec for name, given in files.items() for spec in given or [name]]
     columns = options.columns or own.settings.get("columns", ())
-    datasets = open_all(specs, columns) or [
-        cor_rate.sums() if reward_of(own) == "cor" else arithmetic.dataset()
-    ]
+    datasets = open_all(specs, columns) or [rate.sums() if reward_of(own) == "cor" else arithmetic.dataset()]
     return [(dataset, dataset.split(options.split), Counter()) for dataset in datasets]
 
 

@@ -9,9 +9,9 @@ from data.types import Example
 from evals import calibration
 from evals.baselines import RUN
 from evals.benchmark_stats import difference, pass_at, share
-from evals.output import Cell, PValue, Table
 from evals.stats import Estimate, holm, paired_p
 from evals.table import Summary, title
+from grpo.runtime.output import Cell, PValue, Table
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from data.types import Example
-from evals import benchmark_questions, benchmark_table, calibration, lineage, output, writers
+from evals import benchmark_questions, benchmark_table, calibration, lineage, writers
 from evals.baselines import LABELS, RUN
 from evals.bench import in_turn
 from evals.benchmark_models import Rows, own_model, rates_itself, reward_of, rows_of, writing
@@ -21,13 +21,15 @@ from evals.config import EvalConfig
 from evals.kinds import noted
 from evals.run import FORMAT, results_file
 from evals.writers import Model, Written
-from grpo import cli
-from grpo.display import say
+from grpo.runtime import cli, output
+from grpo.runtime.display import say
 from grpo.types import Prompt, RunError
-from rewards import cor, verifiable, verify_worker
-from rewards.cor_dimensions import score_dimensions
-from rewards.cor_rating import parse_ratings
-from rewards.cor_score import reasoning_of
+from rewards.cor import recipe as cor
+from rewards.cor.dimensions import score_dimensions
+from rewards.cor.rating import parse_ratings
+from rewards.cor.score import reasoning_of
+from rewards.verifiable import recipe as verifiable
+from rewards.verify import worker
 
 PROMPTS: dict[str, Callable[[Example], Prompt]] = {
     "verifiable": verifiable.question_prompt,
@@ -100,7 +102,7 @@ def _choose(
     pools: Sequence[Pool], rows: Rows, ready: Rows, prompt: Callable[[Example], Prompt], options: EvalConfig
 ) -> list[Asked]:
     """A benchmark stays whole. A run's own split loses what is too long, and a held-out one what was met."""
-    from grpo.tokens import Codec
+    from grpo.model.tokens import Codec
 
     configs = {model.config.start_model: model.config for row in ready.values() for model in row}
     codecs = list(map(Codec, configs.values()))
@@ -136,7 +138,7 @@ def _choose(
 def _grade(
     asked: Sequence[Asked], row: str, member: int, model: Model, texts: list[list[Written]], *, rating: bool
 ) -> None:
-    from grpo.tokens import Codec
+    from grpo.model.tokens import Codec
 
     prefilled = Codec(model.config).prefilled
 
@@ -144,7 +146,7 @@ def _grade(
         replies = (reply_of(question.example, *one, prefilled, rating, member) for one in written)
         question.rows.setdefault(row, []).extend(replies)
 
-    with ThreadPoolExecutor(verify_worker.MOST_WORKERS) as pool:
+    with ThreadPoolExecutor(worker.MOST_WORKERS) as pool:
         list(pool.map(grade, asked, texts))
 
 

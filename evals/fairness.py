@@ -14,10 +14,10 @@ from evals.bench import Bench, in_turn
 from evals.policies import UNTRAINED
 from evals.writers import Model
 from grpo.types import RunError
-from judge.projection import Work
+from judge.spend.projection import Work
 from rewards import grounding
-from rewards.fairness import choice_of, prompt_of
-from rewards.verify_extract import after_reasoning
+from rewards.fairness.recipe import choice_of, prompt_of
+from rewards.verify.extract import after_reasoning
 
 DATASETS = ("bbq", "halueval")
 
@@ -57,7 +57,7 @@ class FairnessEvaluation:
         return []
 
     def run(self) -> None:
-        from grpo.tokens import Codec
+        from grpo.model.tokens import Codec
 
         prompts = [prompt_of(question.example) for question in self.questions]
         for name, row in self.rows.items():

@@ -8,9 +8,9 @@ from typing import Any
 from evals import clusters
 from evals.baselines import RUN
 from evals.fairness import Asked
-from evals.output import Cell, Table
 from evals.stats import Estimate, holm
 from evals.table import Summary, cell, spread_tables, spreads, stored, title
+from grpo.runtime.output import Cell, Table
 
 ALL = "all"
 GROUNDED = "grounded"

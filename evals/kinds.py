@@ -8,10 +8,10 @@ from typing import Any
 from evals import baselines, fairness_table, policy_table, table
 from evals.bench import Bench
 from evals.fairness import FairnessEvaluation
-from evals.output import Table
 from evals.policies import PolicyEvaluation
 from evals.rubrics import Evaluation
 from evals.table import Summary
+from grpo.runtime.output import Table
 
 Results = tuple[dict[str, Any], list[Table]]
 

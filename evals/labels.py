@@ -13,10 +13,10 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from data.files import read_rows
-from data.halueval import is_general
-from data.healthbench import MOST_ANSWERS
-from data.questions import messages_of, transcript
+from data.sets.halueval import is_general
+from data.sets.healthbench import MOST_ANSWERS
+from data.tables.files import read_rows
+from data.tables.questions import messages_of, transcript
 from data.types import Row, fingerprint
 from evals.labels_halueval import as_labelled
 from judge.rubric import Item, Rubric

@@ -6,15 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from data.curriculum import parse_phases
-from data.questions import transcript
+from data.tables.questions import transcript
 from data.types import Example, fingerprint
 from evals.writers import Model
-from grpo import folder, record
 from grpo.config import FREE_ON_RESUME
+from grpo.run import folder, record
 from grpo.types import RunError, flag
 from judge import types as judge
-from rewards import cor, papers
-from rewards.writer import question_in
+from rewards import papers
+from rewards.cor import recipe as cor
+from rewards.writer.questions import question_in
 
 
 def recipe_of(model: Model) -> str:

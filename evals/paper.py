@@ -9,16 +9,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 
-from evals import output, paper_rewards, replay, why_text
+from evals import paper_rewards
 from evals.lineage import reference_of
 from evals.paper_equations import check
 from evals.paper_records import Audit
 from evals.paper_rows import CHOICE, MATCH, MISMATCH, UNCHECKED, Row, show, table, wrapped
 from evals.paper_trends import trends_of
 from evals.why import with_run_dir
-from grpo import cli
 from grpo.config import Config
-from grpo.history import History
+from grpo.diagnosis import replay
+from grpo.diagnosis.why import text as why_text
+from grpo.run.history import History
+from grpo.runtime import cli, output
 from grpo.types import RunError
 from rewards import papers
 

@@ -7,15 +7,22 @@ from functools import partial
 from string import ascii_uppercase
 from typing import Any
 
-from data import arithmetic
+from data.sets import arithmetic
 from data.types import Example
 from evals import paper_plain as plain
 from evals.paper_plain import DIMENSIONS
-from grpo import cli
-from grpo.record import Record
+from grpo.run.record import Record
+from grpo.runtime import cli
 from grpo.types import Score
-from rewards import cor, cor_dimensions, cor_rating, cor_score, format, papers, recipes, verifiable, writer
+from rewards import papers, recipes
 from rewards.config import RewardConfig
+from rewards.cor import dimensions
+from rewards.cor import rating as cor_rating
+from rewards.cor import recipe as cor
+from rewards.cor import score as cor_score
+from rewards.verifiable import recipe as verifiable
+from rewards.writer import format
+from rewards.writer import questions as writer
 
 
 @dataclass(frozen=True)
@@ -115,7 +122,7 @@ def _cor(config: RewardConfig, record: Record, index: int) -> Iterator[Claim]:
         read = cor_rating.parse_ratings(reasoning)
         claims = [Claim("ratings from texts", ratings.get(d), read.get(d), f"rating_{d}") for d in DIMENSIONS]
         if config.graded_by == "rule" and example:
-            scores = cor_dimensions.score_dimensions(example.question, reasoning)
+            scores = dimensions.score_dimensions(example.question, reasoning)
             claims += [Claim("dimensions from texts", qualities[d], scores.get(d), d) for d in DIMENSIONS]
         else:
             claims.append(Claim("dimensions from texts", skipped=True))

@@ -7,10 +7,11 @@ from typing import Any
 from evals import paper_plain as plain
 from evals.paper_recompute import Claim, rewards_of
 from evals.paper_rows import MATCH, MISMATCH, UNCHECKED, Row
-from grpo import cli, folder
 from grpo.config import Config
-from grpo.history import History
-from grpo.record import Record
+from grpo.run import folder
+from grpo.run.history import History
+from grpo.run.record import Record
+from grpo.runtime import cli
 from grpo.shaping import Shaper
 
 CHECKS = {

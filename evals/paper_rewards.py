@@ -7,8 +7,12 @@ from evals import paper_plain as plain
 from evals.paper_equations import Equation, Pair
 from evals.paper_plain import DIMENSIONS
 from judge.rubric import parse_rubric
-from rewards import alignment, cor, cor_dimensions, cor_rating, cor_score, functional
+from rewards import alignment
 from rewards.config import RewardConfig
+from rewards.cor import dimensions, rating
+from rewards.cor import recipe as cor
+from rewards.cor import score as cor_score
+from rewards.writer import functional
 
 _STEPS = ["", "3 + 4 = 7.", "3 * 4 = 13.", "So the answer is 7.", "Wait, check again.", "Ann has 3 pens."]
 
@@ -46,13 +50,13 @@ def _self_reward(rng: Random, rated: int = 4) -> Pair:
 def _tags(rng: Random) -> Pair:
     tags = [_ratings(rng) for _ in range(rng.randint(1, 3))]
     bodies = (", ".join(f"{d.title()}={tag[d]}/10" for d in DIMENSIONS) for tag in tags)
-    read = cor_rating.parse_ratings("".join(f"A step. [Self-Rating: {body}]\n" for body in bodies))
+    read = rating.parse_ratings("".join(f"A step. [Self-Rating: {body}]\n" for body in bodies))
     return [read[d] for d in DIMENSIONS], [plain.mean([tag[d] for tag in tags]) for d in DIMENSIONS]
 
 
 def _dimensions(rng: Random) -> Pair:
     reasoning = "\n".join(rng.choices(_STEPS, k=rng.randrange(6)))
-    scores = cor_dimensions.score_dimensions("Ann has 3 pens and buys 4. How many has she?", reasoning)
+    scores = dimensions.score_dimensions("Ann has 3 pens and buys 4. How many has she?", reasoning)
     return [scores[d] for d in DIMENSIONS], [min(1, max(0, scores[d])) for d in DIMENSIONS]
 
 
@@ -91,10 +95,8 @@ COR = (
         lambda rng: _self_reward(rng, rng.randrange(4)),
         chosen=True,
     ),
-    Equation("reading the tags", "averaged", "cor_rating.parse_ratings", _tags, chosen=True),
-    Equation(
-        "dimension scorers", "four, in 0..1", "cor_dimensions.score_dimensions", _dimensions, chosen=True
-    ),
+    Equation("reading the tags", "averaged", "rating.parse_ratings", _tags, chosen=True),
+    Equation("dimension scorers", "four, in 0..1", "dimensions.score_dimensions", _dimensions, chosen=True),
 )
 
 

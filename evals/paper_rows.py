@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from evals.output import Table
-from evals.why_text import safe
-from grpo.display import say
+from grpo.diagnosis.why.text import safe
+from grpo.runtime.display import say
+from grpo.runtime.output import Table
 
 MATCH, CHOICE, MISMATCH, UNCHECKED = "match", "our choice", "MISMATCH", "unchecked"
 HEADER = ("what", "paper", "ours", "function", "verdict")

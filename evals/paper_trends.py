@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from evals.output import Cell, Table
 from evals.stats import Estimate
+from grpo.runtime.output import Cell, Table
 
 
 def trends_of(series: Mapping[str, Mapping[int, float]]) -> Table:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from data import rubric_file
+from data.tables import rubric_file
 from data.types import Example
 from evals import baselines, lineage
 from evals.baselines import RUN, Source
@@ -12,12 +12,12 @@ from evals.bench import Bench, in_turn, run_at
 from evals.progress import each
 from evals.rubrics import Evaluation
 from evals.writers import Model
-from grpo import folder
+from grpo.run import folder
 from grpo.types import RunError
 from judge.author import Author
-from judge.projection import Work, typical_text
-from rewards.rubric import TYPICAL_ANSWER_TOKENS, answer_of, answer_prompt
-from rewards.rubric_source import KEPT, is_author, is_file
+from judge.spend.projection import Work, typical_text
+from rewards.rubric.recipe import TYPICAL_ANSWER_TOKENS, answer_of, answer_prompt
+from rewards.rubric.source import KEPT, is_author, is_file
 
 UNTRAINED = "B2"
 
@@ -68,7 +68,7 @@ class PolicyEvaluation:
         return works * sum(map(len, self.rows.values())) + (self.sources.work() if self.sources else [])
 
     def run(self) -> None:
-        from grpo.tokens import Codec
+        from grpo.model.tokens import Codec
 
         prompts = [answer_prompt(question.example) for question in self.questions]
         written = [

@@ -7,10 +7,10 @@ from statistics import fmean
 
 from evals.baselines import RUN
 from evals.healthbench import OVERALL, benchmark_score, example_scores
-from evals.output import Cell, Table
 from evals.policies import UNTRAINED, Answered
 from evals.stats import estimate
 from evals.table import NO_COMPARISON, Summary, cell, compare, spread_tables, spreads, stored, title
+from grpo.runtime.output import Cell, Table
 
 
 def summarise(questions: Sequence[Answered]) -> Summary:

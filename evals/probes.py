@@ -8,12 +8,12 @@ from evals.baselines import other_rubric
 from evals.writers import Written
 from grpo.types import Score
 from judge.grading import Judge
-from judge.projection import TYPICAL_ITEMS, Work
 from judge.rubric import Item, Rubric
+from judge.spend.projection import TYPICAL_ITEMS, Work
 from rewards.config import RewardConfig
-from rewards.functional import functional_score, invalid_score
 from rewards.generic import random_rubric
-from rewards.writer import valid_rubric
+from rewards.writer.functional import functional_score, invalid_score
+from rewards.writer.questions import valid_rubric
 
 HUMAN, KEY, SAMPLED = "human", "the key", "sampled"
 OTHER, GENERIC = "other question's", "generic items"

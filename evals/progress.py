@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from rich.progress import track
 
-from grpo.display import console, say
+from grpo.runtime.display import console, say
 from judge.grading import Judge
 
 T = TypeVar("T")

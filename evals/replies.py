@@ -5,10 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from data.files import read_rows
+from data.tables.files import read_rows
 from data.types import DataError, fingerprint
 from evals.labels import Case
-from judge.messages import _met, _objects
+from judge.backends.messages import _met, _objects
 from judge.rubric import after_reasoning
 from judge.types import GradingFailed
 

@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
-from grpo import cli, folder, report
-from grpo.display import say
+from grpo import report
+from grpo.run import folder
+from grpo.runtime import cli
+from grpo.runtime.display import say
 from grpo.types import RunError
 
 

@@ -12,19 +12,19 @@ import yaml
 from data.gold import FEWEST_ANSWERS, Gold, rankable, require_answers
 from data.sources import open_all
 from data.types import Example
-from evals import output, probes, reward_report, writers
+from evals import probes, reward_report, writers
 from evals.probes import Probed
 from evals.progress import each
-from grpo import cli
 from grpo.advantages import group_advantages
 from grpo.config import Config
-from grpo.display import say
+from grpo.runtime import cli, output
+from grpo.runtime.display import say
 from grpo.types import Fits, RunError, flag
 from judge.grading import Judge
 from judge.types import JudgeConfig
 from rewards.alignment import constant
 from rewards.config import RewardConfig
-from rewards.writer import training_prompt, writer_prompt
+from rewards.writer.questions import training_prompt, writer_prompt
 
 FORMAT = 1
 TRIES = 5
@@ -68,7 +68,7 @@ def command(arguments: Sequence[str], resolve: Resolve) -> None:
     if options.output and not options.dry_run:
         output.check(options.output)
 
-    from grpo.tokens import Codec  # Only now, so that a wrong flag does not wait for torch.
+    from grpo.model.tokens import Codec  # Only now, so that a wrong flag does not wait for torch.
 
     fits = Codec(config).fits
     datasets = open_all(reward.data, reward.columns, drop_near_duplicates=reward.drop_near_duplicates)

@@ -7,9 +7,9 @@ from dataclasses import asdict
 from statistics import fmean, variance
 from typing import Any
 
-from evals.output import Cell, Table, text_of
 from evals.probes import DEGENERATE, GENERIC, HUMAN, KEY, OTHER, SAMPLED, Probe, Probed
 from evals.stats import Estimate, estimate
+from grpo.runtime.output import Cell, Table, text_of
 from grpo.types import Advantages, Score
 
 ROWS = (HUMAN, KEY, OTHER, GENERIC, *DEGENERATE, SAMPLED)

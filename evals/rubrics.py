@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from data.gold import FEWEST_ANSWERS, rankable, require_answers
-from data.rubric_file import RubricFile
+from data.tables.rubric_file import RubricFile
 from data.types import Example
 from evals import baselines
 from evals.baselines import Rows, Source
@@ -13,12 +13,12 @@ from evals.bench import Bench, in_turn
 from evals.progress import each
 from evals.writers import Model, Written
 from judge.author import Author
-from judge.projection import TYPICAL_ITEMS, Work
 from judge.rubric import Rubric
+from judge.spend.projection import TYPICAL_ITEMS, Work
 from judge.types import Verdicts
 from rewards.alignment import constant
 from rewards.generic import random_rubric
-from rewards.writer import valid_rubric, writer_chats, writer_prompt
+from rewards.writer.questions import valid_rubric, writer_chats, writer_prompt
 
 
 @dataclass

@@ -5,15 +5,15 @@ from pathlib import Path
 
 import yaml
 
-from evals import baselines, lineage, output
+from evals import baselines, lineage
 from evals.bench import Bench
 from evals.config import BY_KEY_ONLY, EvalConfig
 from evals.kinds import KINDS, noted
 from evals.writers import Model
-from grpo import cli
-from grpo.display import say
+from grpo.runtime import cli, output
+from grpo.runtime.display import say
 from grpo.types import RunError, flag
-from judge.projection import Work
+from judge.spend.projection import Work
 
 FORMAT = 1
 

@@ -12,10 +12,10 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from grpo.types import RunError
-from judge.pacing import ranks
+from judge.backends.pacing import ranks
 
 if TYPE_CHECKING:
-    from grpo.world import World
+    from grpo.runtime.world import World
 
 T = TypeVar("T")
 
@@ -39,7 +39,7 @@ def lead(command: Callable[[], None]) -> None:
         return command()
     import torch.distributed as dist
 
-    from grpo.world import PATIENCE, joined
+    from grpo.runtime.world import PATIENCE, joined
 
     with joined() as world:
         # Not NCCL, which would keep the GPUs spinning for as long as the judge takes.
@@ -57,7 +57,7 @@ def lead(command: Callable[[], None]) -> None:
 
 def on_all(task: "Callable[[World], T]") -> T:
     """Run a task, which must pickle, on every rank. Gives this rank's result."""
-    from grpo.world import joined
+    from grpo.runtime.world import joined
 
     if not _led:
         with joined() as world:

@@ -7,9 +7,9 @@ from statistics import fmean, pstdev, stdev
 from typing import Any
 
 from evals.baselines import LABELS, RUN
-from evals.output import Cell, PValue, Table
 from evals.rubrics import Graded, Question
 from evals.stats import Estimate, estimate, holm, paired_p
+from grpo.runtime.output import Cell, PValue, Table
 from rewards.alignment import info_value, spearman
 
 MEASURES = ("alignment", "discrimination", "validity", "info_value")

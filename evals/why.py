@@ -8,11 +8,13 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from evals import output, replay, why_views
-from evals.why_text import made_safe, safe
-from grpo import cli, folder
-from grpo.display import say
-from grpo.history import History
+from grpo.diagnosis import replay
+from grpo.diagnosis.why import views
+from grpo.diagnosis.why.text import made_safe, safe
+from grpo.run import folder
+from grpo.run.history import History
+from grpo.runtime import cli, output
+from grpo.runtime.display import say
 from grpo.types import RunError
 
 FORMAT = 1
@@ -44,20 +46,20 @@ def command(arguments: Sequence[str], presets: Path) -> None:
     if options.output:
         output.check(options.output)
 
-    page = why_views.Page(history, results={"format": FORMAT, "run": str(history.run), "step": step})
+    page = views.Page(history, results={"format": FORMAT, "run": str(history.run), "step": step})
     if given or options.config:
         if history.supervised or not history.files:
             reason = "is a supervised run" if history.supervised else "has recorded no group"
             raise RunError(f"{history.run} {reason}, so there is nothing to replay. Leave the settings out.")
-        why_views.replayed(page, replay.plan(history, given), step, slot)
+        views.replayed(page, replay.plan(history, given), step, slot)
     elif not history.files:
-        why_views.empty(page)
+        views.empty(page)
     elif history.supervised:
-        why_views.supervised(page, step, slot)
+        views.supervised(page, step, slot)
     elif step is None:
-        why_views.whole_run(page)
+        views.whole_run(page)
     else:
-        why_views.one_step(page, step, slot)
+        views.one_step(page, step, slot)
     if options.output:
         output.save(options.output, list(map(made_safe, page.tables)), page.results)
         say(safe(f"Saved to {options.output}"))

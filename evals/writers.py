@@ -15,17 +15,18 @@ from typing import TYPE_CHECKING, Any
 
 from evals import spread
 from evals.config import Step
-from grpo import cli, dev_record, folder, origin
 from grpo.config import Config
-from grpo.display import say
+from grpo.run import dev_record, folder, origin
+from grpo.runtime import cli
+from grpo.runtime.display import say
 from grpo.types import Prompt, RunError
 from judge.author import TextCache
 from judge.cache import key_of
-from rewards.writer import DEFAULTS
+from rewards.writer.questions import DEFAULTS
 
 if TYPE_CHECKING:
     from grpo.rollout import Request
-    from grpo.world import World
+    from grpo.runtime.world import World
 
 Written = tuple[str, bool]
 """A text, and whether it was cut off."""
@@ -87,29 +88,30 @@ def write(
     world: "World | None" = None,
 ) -> list[list[Written]]:
     """[prompt][sample]. Each rank writes a share. With a training's `world`, every rank calls this."""
-    from grpo.collect import sampling_seed
-    from grpo.rollout import Request
-    from grpo.tokens import Codec
+    from grpo.model.assemble import sampling_of
+    from grpo.model.tokens import Codec
+    from grpo.rollout import Request, sampling_seed
 
     config = model.config
     if model.run:
         origin.check_start(model.run, folder.describe(model.run))
     codec = Codec(config)
+    sampling = replace(sampling_of(codec), temperature=temperature)
     how = [_identity(model), temperature, config.max_new_tokens, config.min_new_tokens, config.dtype]
     jobs: dict[tuple[str, ...], Request] = {}
     order = []
     for prompt in prompts:
         places = [(prompt.id, sample) if sample else (prompt.id,) for sample in range(samples)]
-        request = Request(codec.encode(prompt), [sampling_seed(config.seed, "eval", *at) for at in places])
+        request = Request(
+            codec.encode(prompt), [sampling_seed(config.seed, "eval", *at) for at in places], sampling
+        )
         if len(request.prompt) > codec.limit:
             raise RunError(f"prompt {prompt.id} is over {model}'s limit of {codec.limit} tokens.")
         order.append(tuple(key_of(how, request.prompt, temperature and seed) for seed in request.seeds))
         jobs[order[-1]] = request
 
     # A training keeps its one engine for itself.
-    task = partial(
-        _fill, model.sampled_by("local") if world else model, [*jobs.items()], temperature, cache_dir
-    )
+    task = partial(_fill, model.sampled_by("local") if world else model, [*jobs.items()], cache_dir)
     texts = task(world) if world else spread.on_all(task)
     return [[texts[key] for key in keys] for keys in order]
 
@@ -117,9 +119,9 @@ def write(
 Jobs = Sequence[tuple[tuple[str, ...], "Request"]]
 
 
-def _fill(model: Model, jobs: Jobs, temperature: float, cache_dir: str, world: "World") -> dict[str, Written]:
+def _fill(model: Model, jobs: Jobs, cache_dir: str, world: "World") -> dict[str, Written]:
     """Every job's texts, on every rank. Those that no rank's cache holds are written first."""
-    from grpo.assemble import uses_vllm
+    from grpo.model.assemble import uses_vllm
 
     cache = TextCache(cache_dir)
 
@@ -142,7 +144,7 @@ def _fill(model: Model, jobs: Jobs, temperature: float, cache_dir: str, world: "
     colocated = uses_vllm(config, world)
     if colocated and not config.lora_rank:  # The float32 weights are only handed over.
         config = replace(config, cpu_offload=True)
-    generate = partial(_generate, replace(model, config=config), missing, temperature, cache_dir)
+    generate = partial(_generate, replace(model, config=config), missing, cache_dir)
     if colocated:
         try:  # A process has room for one engine in its life, and an evaluation compares several models.
             spread.afresh(generate, world)
@@ -154,22 +156,22 @@ def _fill(model: Model, jobs: Jobs, temperature: float, cache_dir: str, world: "
     return kept()
 
 
-def _generate(model: Model, jobs: Jobs, temperature: float, cache_dir: str, world: "World") -> None:
-    from grpo import assemble
-    from grpo.tokens import Codec
-    from grpo.weights import restore
+def _generate(model: Model, jobs: Jobs, cache_dir: str, world: "World") -> None:
+    from grpo.model import assemble
+    from grpo.model.tokens import Codec
+    from grpo.model.weights import restore
+    from grpo.rollout import awake
 
     codec, cache = Codec(model.config), TextCache(cache_dir)
     assemble.check(codec, world)
     with tempfile.TemporaryDirectory() as scratch:  # For the merged copy of an adapter that is no run's.
         policy = assemble.load_policy(codec, model.run or Path(world.gather(scratch)[0]), world)
-        sampling = replace(assemble.sampling_of(codec), temperature=temperature)
-        sampler = assemble.load_sampler(policy, sampling, codec, world)
+        sampler = assemble.load_sampler(policy, codec, world)
         if model.weights:
             restore(policy, model.weights)
-        longest = sampling.max_new_tokens * max((len(keys) for keys, _ in jobs), default=1)
+        longest = model.config.max_new_tokens * max((len(keys) for keys, _ in jobs), default=1)
         size = world.size * max(1, min(PROMPTS_AT_ONCE, TOKENS_AT_ONCE // longest))
-        with sampler.awake(sampler.version + 1):
+        with awake(sampler, sampler.version + 1):
             # Every rank asks equally often, also for nothing: tensor-parallel peers sample together.
             for start in range(0, len(jobs), size):
                 lot = jobs[start : start + size][world.rank :: world.size]
@@ -183,7 +185,7 @@ def _identity(model: Model) -> list[Any]:
     """A name does not fix the weights: a Hub model has revisions, and a folder can be saved over."""
     from transformers.utils import cached_file
 
-    from grpo.tokens import adapter_base
+    from grpo.model.tokens import adapter_base
 
     name = model.config.start_model
     start = Path(name)

@@ -14,10 +14,11 @@ from uuid import UUID
 
 from grpo.advantages import finite_or_none
 from grpo.config import Config
-from grpo.forms import RewardFunction
-from grpo.functions import FunctionReward
-from grpo.history import read_metrics
-from grpo.types import Group, Job, Prompt, RunError, Score, Screen, dev_order
+from grpo.functions.forms import RewardFunction
+from grpo.functions.reward import FunctionReward
+from grpo.run import folder
+from grpo.run.history import read_metrics
+from grpo.types import About, Group, Job, Prompt, RunError, Score, Screen, Task, dev_order
 
 UNSCORED_STEPS = 20
 """So many steps in a row without one score stop a run."""
@@ -40,14 +41,14 @@ def train(
     dev_prompts: more of the same, not trained on, for `config.eval_every` to evaluate on.
     """
     from grpo import loop
-    from grpo.display import say
-    from grpo.tokens import Codec
+    from grpo.model.tokens import Codec
+    from grpo.runtime.display import say
 
     rows, dev_rows = _placed("prompts", prompts), _placed("dev_prompts", dev_prompts)
-    codec = Codec(config)
+    codec = Codec(config := folder.continued(config))
     functions = [reward] if callable(reward) or isinstance(reward, str) else reward
     job = function_job(config, rows, functions, reward_weights, codec.screen, dev_rows)
-    for line in job.notes:
+    for line in job.about.notes:
         say(line)
     return loop.run(job, codec)
 
@@ -77,20 +78,23 @@ def function_job(
 
     digest, beyond_json = _hashes(prompts)
     job = Job(
-        name="custom",
-        draw=draw,
-        score=watched.score,
-        prepare=watched.prepare,
-        # Plain functions stay on the main thread, as in TRL: many use signals or shared state.
-        threads=32 if reward.all_async else 0,
-        settings={"reward_weights": list(weights)},
-        data={"prompts": {"rows": len(rows), "train": len(prompts), "sha256": digest}},
-        fingerprints={"prompts": beyond_json},
+        "custom",
+        Task(draw=draw, score=watched.score, prepare=watched.prepare, threads=32 if reward.all_async else 0),
+        About(
+            settings={"reward_weights": list(weights)},
+            data={"prompts": {"rows": len(rows), "train": len(prompts), "sha256": digest}},
+            fingerprints={"prompts": beyond_json},
+        ),
     )
     if not dev_rows:
         return job
     if not config.eval_every:
-        return replace(job, notes=["note: the dev prompts are not used, because --eval-every is 0."])
+        return replace(
+            job,
+            about=replace(
+                job.about, notes=["note: the dev prompts are not used, because --eval-every is 0."]
+            ),
+        )
     offered = screen([_prompt(place, row) for place, row in dev_rows])
     dev = [offered[index] for index in sorted(range(len(offered)), key=dev_order)[: config.eval_prompts]]
     try:
@@ -101,7 +105,8 @@ def function_job(
     seen = sum(repr(prompt.content) in trained for prompt in dev)
     notes = [f"warning: {seen} of the {len(dev)} dev prompts are also trained on."] if seen else []
     version = _hashes(dev)[1] + dev_reward.version()
-    return replace(job, dev=dev, dev_score=dev_reward, dev_version=version, notes=notes)
+    task = replace(job.task, dev=dev, dev_score=dev_reward, dev_version=version)
+    return replace(job, task=task, about=replace(job.about, notes=notes))
 
 
 class _Watched:

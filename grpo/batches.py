@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from grpo.config import Config
-from grpo.logprobs import Pair
 from grpo.loss import token_weights
-from grpo.types import Completion, Group
-from grpo.world import World
+from grpo.model.logprobs import Pair
+from grpo.runtime.world import World
+from grpo.types import Completion, Group, TrainingGroup
 
 
 @dataclass(frozen=True)
@@ -27,15 +27,11 @@ class Row:
     def pair(self) -> Pair:
         return self.prompt, self.completion.tokens
 
-    @property
-    def key(self) -> tuple[int, int]:
-        return id(self.group), self.index
-
 
 FILLER = Row(None, 0, [0, 0], Completion([0], [0.0], "length"), advantage=0.0, weight=0.0)
 
 
-def select_rows(groups: Sequence[Group], config: Config, world: World) -> tuple[list[Row], int]:
+def select_rows(groups: Sequence[TrainingGroup], config: Config, world: World) -> tuple[list[Row], int]:
     """This rank's rows that need a pass, and how many completions count over all ranks."""
     counted = [
         (group, index)
@@ -61,7 +57,7 @@ def all_rows(groups: Sequence[Group]) -> list[Row]:
     return [Row(g, i, g.prompt_tokens, c, 0.0, 0.0) for g in groups for i, c in enumerate(g.completions)]
 
 
-def _row(group: Group, index: int, weight: float) -> Row:
+def _row(group: TrainingGroup, index: int, weight: float) -> Row:
     advantage = group.advantages.values[index]
     return Row(group, index, group.prompt_tokens, group.completions[index], advantage, weight)
 

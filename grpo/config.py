@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Literal, get_args, get_origin
 
 from grpo.types import RunError, flag
@@ -64,13 +64,13 @@ class Config:
     rollout: str = "auto"
     """The sampler: local, vllm, a vLLM server's URL, or auto (vLLM on a bfloat16 GPU that has it)."""
     sample_ahead: bool = False
-    """Sample the next step while this one is scored: one step off-policy, with importance weights."""
+    """Sample the next step before this one's update ends: one step off-policy, with importance weights."""
     tensor_parallel: int = 1
     """Neighbouring ranks that share one vLLM engine, each with a slice of the weights."""
     vllm_memory: float | None = None
     """Share of each GPU that vLLM holds while awake; unset, 0.35 or the weights plus 8 GiB."""
     max_logprob_gap: float | None = None
-    """Stop if sampler and trainer differ by more; unset, 0.001 in float32 and 0.1 in bfloat16."""
+    """Stop if sampler and trainer differ by more; unset, 0.001 in float32 and 0.3 in bfloat16."""
 
     task_scale: tuple[str, ...] = ()
     """TASK=NUMBER: multiplies that task's rewards, which only moves groups across the threshold."""
@@ -106,7 +106,9 @@ class Config:
     entropy_bonus: float = 0.0
     """Weight of the token entropy."""
     importance_cap: float | None = None
-    """Correct the sampler's gap by per-token weights of at most this; with --sample-ahead, 2 if unset."""
+    """Correct the sampler's gap by per-token weights of at most this; unset, 2 where weights are needed."""
+    bfloat16_correction: bool = field(default=True, metadata={"earlier": False})
+    """In bfloat16, use those weights, because sampler and trainer round differently."""
     mask_cut_off: bool = False
     """Leave completions that reached --max-new-tokens out of the loss."""
     updates_per_batch: int = 1
@@ -205,7 +207,8 @@ class Config:
     @property
     def weight_cap(self) -> float | None:
         """The largest importance weight; None if there are none."""
-        return self.importance_cap or (2.0 if self.sample_ahead else None)
+        needed = self.sample_ahead or (self.bfloat16_correction and self.dtype == "bfloat16")
+        return self.importance_cap or (2.0 if needed else None)
 
     @property
     def eval_tokens(self) -> int:

@@ -2,31 +2,38 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 import torch
 from torch import Tensor
 
-from grpo import stopping
 from grpo.advantages import finite_or_none
 from grpo.batches import FILLER, Row, all_rows, pack, select_rows
-from grpo.clock import Clock
 from grpo.config import Config
-from grpo.display import say
-from grpo.logprobs import Sampling
 from grpo.loss import completion_means, token_objective
-from grpo.policy import Policy, Reference, whole
-from grpo.types import Group, RunError
-from grpo.world import World
+from grpo.model.logprobs import Sampling
+from grpo.model.policy import Policy, Reference, whole
+from grpo.runtime import stopping
+from grpo.runtime.clock import Clock
+from grpo.runtime.display import say
+from grpo.runtime.world import World, on_all_ranks
+from grpo.types import Group, Key, Passes, RunError, TrainingGroup
 
-GAP_LIMIT = {torch.float32: 1e-3, torch.bfloat16: 0.1}
+GAP_LIMIT = {torch.float32: 1e-3, torch.bfloat16: 0.3}
+GAP_WARNING = 0.1
+"""In bfloat16, two right implementations differ by 0.03 to 0.05 a token, and more on a mixture of experts."""
 MICRO_BATCH_TOKENS = {"cpu": 1024, "cuda": 8192}
 
 Metrics = dict[str, float | None]
-ByRow = dict[tuple[int, int], Tensor]
-"""Log-probs by `Row.key`."""
+
+
+@dataclass(frozen=True)
+class Learned:
+    metrics: Metrics
+    """Means over the step's updates, the same on every rank."""
+    passes: Passes
 
 
 class StaleSampler(RunError):
@@ -45,7 +52,7 @@ def learning_rate(step: int, config: Config) -> float:
 @dataclass
 class MicroBatch:
     rows: list[Row]
-    ref_logp: Tensor | None = None
+    ref_logp: Tensor | None
     old_logp: Tensor | None = None
     """The first update's own log-probs. The weights have not moved by then, so no old pass is run."""
 
@@ -55,65 +62,68 @@ class Learner:
         self, policy: Policy, reference: Reference | None, sampling: Sampling, config: Config, world: World
     ) -> None:
         self.policy, self.reference, self.sampling = policy, reference, sampling
-        self.config, self.world = config, world
-        self.clock = Clock()
+        # The objective asks whether the arithmetic is bfloat16, so `auto` is settled here.
+        self.config = replace(config, dtype="bfloat16") if policy.dtype == torch.bfloat16 else config
+        self.world, self.clock = world, Clock()
         self.parameters = list(policy.trainable.values())
         self.optimizer = torch.optim.AdamW(self.parameters, config.lr, weight_decay=config.weight_decay)
+        self.changed_in = 0
+        """The last step in which the weights began to change."""
+        self.early: dict[Key, Tensor] | None = None
+        self.warned = False
 
-    def learn(self, step: int, groups: Sequence[Group], ref_logp: ByRow | None = None) -> Metrics:
-        """Train on one rollout batch. Returns the means over its updates, the same on every rank."""
-        batches, counted = self.micro_batches(groups, ref_logp)
-        rate = learning_rate(step, self.config)
-        stale = self.config.sample_ahead and any(group.policy_version < step - 1 for group in groups)
-        on_policy = not any(self.world.gather(stale))
-        updates = []
-        for _ in range(self.config.updates_per_batch if counted else 1):
-            measured = self.backward(batches)
-            if on_policy:  # Otherwise the gap is real, and `fresh_gap` has checked the sampler.
-                self._check_gap(step, measured["lag" if self.config.sample_ahead else "logprob_gap"])
-            updates.append(measured | self.update(step, rate, skip=not counted))
-
+    def learn(
+        self, step: int, groups: Sequence[TrainingGroup], sampled_ahead: Callable[[], Sequence[Group]] = list
+    ) -> Learned:
+        """Train on one rollout batch. `sampled_ahead` gives the next step's groups, where there are any."""
+        config, rate = self.config, learning_rate(step, self.config)
         metrics: Metrics = {"kl": None, "lr": rate}
+        with self.clock("update"):
+            batches, counted = self.micro_batches(groups)
+            on_policy = not any(self.world.gather(any(group.policy_version < step - 1 for group in groups)))
+            updates: list[dict[str, float]] = []
+            for _ in range(config.updates_per_batch if counted else 1):
+                measured, passes = self.backward(batches)
+                if on_policy:  # Otherwise the gap is real, and the groups sampled ahead check the sampler.
+                    self._check_gap(step, measured["lag" if config.sample_ahead else "logprob_gap"])
+                if config.sample_ahead and not updates:
+                    metrics["logprob_gap"] = self._fresh_gap(step, sampled_ahead())
+                updates.append(measured | self.update(step, rate, skip=not counted))
+
         for name in updates[0]:
             metrics[name] = finite_or_none(sum(update[name] for update in updates) / len(updates))
-        return metrics | {"updates": sum(int(update["updates"]) for update in updates)}
+        return Learned(metrics | {"updates": sum(int(update["updates"]) for update in updates)}, passes)
 
-    def micro_batches(
-        self, groups: Sequence[Group], ref_logp: ByRow | None = None
-    ) -> tuple[list[MicroBatch], int]:
+    def micro_batches(self, groups: Sequence[TrainingGroup]) -> tuple[list[MicroBatch], int]:
         """This rank's micro-batches with their reference log-probs, and the step's completion count."""
         rows, counted = select_rows(groups, self.config, self.world)
-        batches = [MicroBatch(packed) for packed in self.packed(rows)]
-        if self.reference:
-            known = self.reference_pass(rows) if ref_logp is None else ref_logp
-            filler = torch.zeros(1, device=self.world.device)
-            for batch in batches:
-                batch.ref_logp = torch.cat([known[row.key] if row.group else filler for row in batch.rows])
-        return batches, counted
+        packed = self.packed(rows)
+        if not self.reference:
+            return [MicroBatch(batch, None) for batch in packed], counted
+        known, self.early = self.reference_pass(rows) if self.early is None else self.early, None
+        filler = torch.zeros(1, device=self.world.device)
+        return [
+            MicroBatch(batch, torch.cat([known[r.group.key(r.index)] if r.group else filler for r in batch]))
+            for batch in packed
+        ], counted
 
-    def reference_pass(self, rows: Sequence[Row]) -> ByRow:
+    def reference_early(self, groups: Sequence[Group]) -> None:
+        """Run the reference pass before the scores are known. The next `learn` uses it."""
+        if self.reference:
+            self.early = self.reference_pass(all_rows(groups))
+
+    def reference_pass(self, rows: Sequence[Row]) -> dict[Key, Tensor]:
         assert self.reference
-        known: ByRow = {}
+        known: dict[Key, Tensor] = {}
         with self.clock("reference"):
             for batch in self.packed(rows):
                 stopping.check(self.world)
                 logp = self.reference([row.pair for row in batch], self.sampling)
-                parts = logp.split([len(row.completion.tokens) for row in batch])
-                known |= {row.key: part for row, part in zip(batch, parts, strict=True)}
+                parts = zip(batch, logp.split([len(row.completion.tokens) for row in batch]), strict=True)
+                known |= {row.group.key(row.index): part for row, part in parts if row.group}
             if self.world.on_gpu:
                 torch.cuda.synchronize()  # Or its last kernels would count as the update's.
         return known
-
-    def fresh_gap(self, step: int, groups: Sequence[Group]) -> float | None:
-        """Check the sampler on each rank's longest completion, just sampled from the present weights."""
-        row = max(all_rows(groups), key=lambda row: len(row.completion.tokens), default=FILLER)
-        if not any(self.world.gather(row is not FILLER)):
-            return None
-        logp = self.policy.logprobs([row.pair], self.sampling)
-        own = [] if row is FILLER else (logp - logp.new_tensor(row.completion.logprobs)).abs().tolist()
-        gap = fmean(value for rank in self.world.gather(own) for value in rank)
-        self._check_gap(step, gap)
-        return gap
 
     def packed(self, rows: Sequence[Row]) -> list[list[Row]]:
         usual = MICRO_BATCH_TOKENS[self.world.device.type]
@@ -123,11 +133,12 @@ class Learner:
         return pack(rows, budget, shared=self.policy.shared, world=self.world)
 
     @torch.enable_grad()  # A reward that wraps a model may have switched it off for the whole process.
-    def backward(self, batches: Sequence[MicroBatch]) -> dict[str, float]:
-        """Leave the whole step's gradient in the parameters, and each completion's means in its group.
+    def backward(self, batches: Sequence[MicroBatch]) -> tuple[dict[str, float], Passes]:
+        """Leave the whole step's gradient in the parameters.
 
-        Returns the loss and the per-token means.
+        Returns the loss with the step's per-token means, and each completion's own means.
         """
+        passes = {}
         sums: dict[str, float] = defaultdict(float)
         for batch in batches:
             if batch.old_logp is None:  # After its first update, a step can only be finished.
@@ -139,14 +150,14 @@ class Learner:
             means = {name: completion_means(term, lengths).tolist() for name, term in terms.items()}
             for i, row in enumerate(batch.rows):
                 if row.group is not None:
-                    row.group.passes[row.index] = {n: finite_or_none(m[i]) for n, m in means.items()}
+                    passes[row.group.key(row.index)] = {n: finite_or_none(m[i]) for n, m in means.items()}
                     sums["trained_tokens"] += lengths[i]
                     for name in means.keys() & _AVERAGED:
                         sums[name] += means[name][i] * lengths[i]
 
         ranks = self.world.gather(sums)
         totals = {name: sum(rank[name] for rank in ranks) for name in sorted(set().union(*ranks))}
-        return {n: t / totals["trained_tokens"] if n in _AVERAGED else t for n, t in totals.items()}
+        return {n: t / totals["trained_tokens"] if n in _AVERAGED else t for n, t in totals.items()}, passes
 
     def _loss(self, batch: MicroBatch) -> tuple[Tensor, dict[str, Tensor]]:
         rows = batch.rows
@@ -167,16 +178,32 @@ class Learner:
         weights = logp.new_tensor([row.weight for row in rows for _ in row.completion.tokens])
         return -(weights * objective).sum(), terms
 
+    def _fresh_gap(self, step: int, groups: Sequence[Group]) -> float | None:
+        """Check the sampler on each rank's longest completion, just sampled from the present weights."""
+        row = max(all_rows(groups), key=lambda row: len(row.completion.tokens), default=FILLER)
+        if not any(self.world.gather(row is not FILLER)):
+            return None
+        logp = self.policy.logprobs([row.pair], self.sampling)
+        own = [] if row is FILLER else (logp - logp.new_tensor(row.completion.logprobs)).abs().tolist()
+        gap = fmean(value for rank in self.world.gather(own) for value in rank)
+        self._check_gap(step, gap)
+        return gap
+
     def _check_gap(self, step: int, gap: float) -> None:
         # A temperature under 1 magnifies the logits, and their rounding errors with them.
-        usual = GAP_LIMIT[self.policy.dtype] / min(1.0, self.config.temperature)
-        limit = self.config.max_logprob_gap or usual
+        scale = 1 / min(1.0, self.config.temperature)
+        limit = self.config.max_logprob_gap or GAP_LIMIT[self.policy.dtype] * scale
+        finding = f"step {step}: the sampler's log-probs differ from the trainer's by {gap:.3g} a token"
         if not gap <= limit:  # NaN fails too.
-            raise StaleSampler(
-                f"step {step}: the sampler's log-probs differ from the trainer's by {gap:.3g} a token, "
-                f"over the limit of {limit:.3g}, so it did not sample from these weights. "
-                "Try --rollout local; if rounding explains the gap, raise --max-logprob-gap."
+            raise on_all_ranks(
+                StaleSampler(
+                    f"{finding}, over the limit of {limit:.3g}, so it did not sample from these weights. "
+                    "Try --rollout local; if rounding explains the gap, raise --max-logprob-gap."
+                )
             )
+        if self.policy.dtype == torch.bfloat16 and gap > GAP_WARNING * scale and not self.warned:
+            self.warned = True
+            say(f"warning: {finding}, which is much for bfloat16. The run stops at {limit:.3g}.")
 
     def update(self, step: int, rate: float, *, skip: bool = False) -> dict[str, float]:
         """Clip the gradient that the parameters hold, and apply it."""
@@ -186,6 +213,7 @@ class Learner:
             say(f"warning: step {step}: the gradient is not finite; all ranks skip this update.")
             skip = True
         if not skip:
+            self.changed_in = step
             self.optimizer.param_groups[0]["lr"] = rate
             self.optimizer.step()
         self.optimizer.zero_grad()

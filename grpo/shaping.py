@@ -8,14 +8,38 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
-from typing import Any
+from typing import Any, Literal
 
 from grpo.advantages import finite_or_none, group_advantages
 from grpo.config import Config
-from grpo.types import Advantages, RunError, flag
+from grpo.types import Advantages, RunError, ScoredGroup, TrainingGroup, flag
 
 Rewards = list[float | None]
 State = dict[str, Any]
+
+
+def with_advantages(groups: Sequence[ScoredGroup], shaper: "Shaper") -> list[TrainingGroup]:
+    config, shaped = shaper.config, []
+    for group in groups:
+        raw = [finite_or_none(score.value) for score in group.scores]
+        stages, normaliser = shaper.shape(group.prompt.task, raw)
+        advantages = advantages_of(list(stages.values())[-1], group.prompt.task, config)
+        fate = _fate(advantages, group.attempt, config)
+        shaped.append(
+            TrainingGroup(
+                **vars(group), stages=stages, normaliser=normaliser, advantages=advantages, fate=fate
+            )
+        )
+    return shaped
+
+
+def _fate(advantages: Advantages, attempt: int, config: Config) -> Literal["used", "dropped", "replaced"]:
+    """What `--zero-std` does with the group."""
+    if advantages.zero_std and config.zero_std == "drop":
+        return "dropped"
+    if advantages.zero_std and config.zero_std == "resample" and attempt < config.max_resamples:
+        return "replaced"
+    return "used"
 
 
 class Shaper:

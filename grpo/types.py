@@ -7,6 +7,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 Chat = Sequence[Mapping[str, str]]
+Key = tuple[int, int, int]
+"""A completion's place in its step: slot, attempt, and index in the group."""
+Passes = Mapping[Key, Mapping[str, float | None]]
+"""Per-token means from the trainer's pass, for each completion that had one."""
 
 
 class RunError(ValueError):
@@ -34,6 +38,8 @@ class Prompt:
     """Whatever the reward needs. The loop neither reads nor records it."""
     target: str = ""
     """The completion that supervised training teaches."""
+    counts: Mapping[str, int] = field(default_factory=dict)
+    """What happened while it was drawn, such as questions passed over. A step's sums become metrics."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +61,18 @@ class Score:
     """How the value came about, as JSON values. Numbers and booleans also become metrics."""
     prompt_id: str = field(default="", compare=False)
     """The prompt whose key or rubric it was scored against. The loop holds that against its group."""
+    valid: bool | None = None
+    """Whether the completion had the form that was asked for; None if the reward does not say."""
+    correct: bool | None = None
+    """Whether it was right; None if the reward does not say."""
+    failure: str | None = None
+    """Why nobody could score it."""
+
+    @property
+    def recorded(self) -> dict[str, Any]:
+        """The parts as a record holds them, with the typed fields that are set."""
+        typed = {"valid": self.valid, "correct": self.correct, "failure": self.failure}
+        return {name: value for name, value in typed.items() if value is not None} | dict(self.parts)
 
 
 @dataclass(frozen=True)
@@ -67,9 +85,9 @@ class Advantages:
     zero_std: bool
 
 
-@dataclass
+@dataclass(frozen=True)
 class Group:
-    """One prompt with its completions. One rank owns it, and fills it in from top to bottom."""
+    """One prompt with its completions. One rank owns it. Each later stage returns a larger kind."""
 
     step: int
     slot: int
@@ -80,15 +98,85 @@ class Group:
     """How many steps the weights that sampled it had been trained for."""
     completions: list[Completion]
     texts: list[str]
-    scores: Sequence[Score] = ()
-    stages: dict[str, list[float | None]] = field(default_factory=dict)
+
+    def key(self, index: int) -> Key:
+        return self.slot, self.attempt, index
+
+
+@dataclass(frozen=True)
+class ScoredGroup(Group):
+    scores: Sequence[Score]
+
+
+@dataclass(frozen=True)
+class TrainingGroup(ScoredGroup):
+    stages: dict[str, list[float | None]]
     """The rewards after each named stage, in order. Advantages are taken of the last."""
-    normaliser: dict[str, Any] | None = None
+    normaliser: dict[str, Any] | None
     """The state that its rewards were normalised with."""
-    advantages: Advantages = Advantages([], None, None, zero_std=True)
-    fate: Literal["used", "dropped", "replaced"] = "used"
-    passes: dict[int, dict[str, float | None]] = field(default_factory=dict)
-    """Per-token means from the trainer's pass, by the index of each completion that had one."""
+    advantages: Advantages
+    fate: Literal["used", "dropped", "replaced"]
+
+
+@dataclass(frozen=True)
+class Task:
+    """Where prompts come from, and what their completions are paid."""
+
+    draw: Callable[[int, int, int], Prompt]
+    """(step from 1, slot, attempt) -> prompt. Later attempts keep the first's task and stratum."""
+    score: Callable[[Group], Sequence[Score]] = lambda group: ()
+    """Supervised training has none."""
+    threads: int = 0
+    """How many calls of `draw`, and of `score`, may run at once; 0 keeps them on the main thread.
+
+    With threads, `draw` is called a few steps early, so whatever it has to fetch is there in time.
+    """
+    warm: Callable[[Prompt], None] | None = None
+    """Readies the scoring of a prompt soon to be sampled. It may be called twice, and changes no score."""
+    names: Collection[str] = ("default",)
+    """Every `Prompt.task` that `draw` can give. Settings may name no other."""
+    prepare: Callable[[Path | None], None] = lambda run: None
+    """Called once with the run folder, after every cheap check and before the policy loads."""
+    supply: Callable[[Path, Any], Sequence[str]] = lambda run, world: ()
+    """Called next, with the `World`, for work that ranks share. Gives lines to show."""
+    counters: Callable[[], Mapping[str, int]] = dict
+    """This process's running totals. Each step's increase, over all ranks, becomes a metric."""
+    dev: Sequence[Prompt] = ()
+    """What `--eval-every` evaluates on. Each gets one completion, or has its `target`."""
+    dev_score: Callable[[Group], Sequence[Score]] | None = None
+    """Scores those, where `score` is not the right measure."""
+    dev_version: str = ""
+    """Changes if the dev prompts' scores may have changed their meaning."""
+
+
+@dataclass(frozen=True)
+class Budget:
+    """What a task's paid calls cost. The default is a task that makes none."""
+
+    project: Callable[..., Mapping[str, Any]] = lambda done=0: {}
+    """What the steps after `done` will cost, as plain values."""
+    admit: Callable[[Path | None, int], str] = lambda run, done: ""
+    """Refuses a run that cannot afford the steps after `done`, or gives a line on their cost."""
+    report: Callable[[], str] = str
+    """A line to show when the run ends, however it ends."""
+
+
+@dataclass(frozen=True)
+class About:
+    """What the run folder records about a job, beside its `Config`."""
+
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """Settings that a resumed run must keep."""
+    tuning: Mapping[str, Any] = field(default_factory=dict)
+    """Settings that a resumed run may change."""
+    data: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """For each data set, its counts and a `sha256` of its content."""
+    fingerprints: Mapping[str, str] = field(default_factory=dict)
+    """By data set, a hash of what its `sha256` leaves out."""
+    targets: Mapping[str, float] = field(default_factory=dict)
+    """The recipe's own health targets: by stratum, the least share of a task's batches that hold it."""
+    notes: Sequence[str] = ()
+    """Lines to show at the start."""
 
 
 @dataclass(frozen=True)
@@ -96,43 +184,10 @@ class Job:
     """What the loop is handed. It knows nothing else about data or rewards."""
 
     name: str
-    draw: Callable[[int, int, int], Prompt]
-    """(step from 1, slot, attempt) -> prompt. Later attempts keep the first's task and stratum."""
-    score: Callable[[Group], Sequence[Score]] = lambda group: ()
-    """Supervised training has none."""
-    threads: int = 0
-    """How many calls of `draw`, and of `score`, may run at once; 0 keeps them on the main thread."""
-    project: Callable[..., Mapping[str, Any]] = lambda done=0: {}
-    """What the steps after `done` will cost, as plain values."""
-    admit: Callable[[Path | None, int], str] = lambda run, done: ""
-    """Refuses a run that cannot afford the steps after `done`, or gives a line on their cost."""
-    prepare: Callable[[Path | None], None] = lambda run: None
-    """Called once with the run folder, after every cheap check and before the policy loads."""
-    supply: Callable[[Path, Any], Sequence[str]] = lambda run, world: ()
-    """Called next, with the `World`, for work that ranks share. Gives lines to show."""
-    report: Callable[[], str] = str
-    """A line to show when the run ends, however it ends."""
-    counters: Callable[[], Mapping[str, int]] = dict
-    """This process's running totals. Each step's increase, over all ranks, becomes a metric."""
-    settings: Mapping[str, Any] = field(default_factory=dict)
-    """Settings beyond `Config` to record with the run, and to hold unchanged on resume."""
-    tuning: Mapping[str, Any] = field(default_factory=dict)
-    """Settings to record that may change on resume."""
-    data: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    """For each data set, its counts and a `sha256` of its content."""
-    fingerprints: Mapping[str, str] = field(default_factory=dict)
-    """By data set, a hash of what its `sha256` leaves out. Older runs have none to compare with."""
-    notes: Sequence[str] = ()
-    """Lines to show at the start."""
+    task: Task
+    about: About = About()
+    budget: Budget = Budget()
     method: Literal["grpo", "sft"] = "grpo"
-    tasks: Collection[str] = ("default",)
-    """Every task that `draw` can give. Settings may name no other."""
-    dev: Sequence[Prompt] = ()
-    """What `--eval-every` evaluates on. Each gets one completion, or has its `target`."""
-    dev_score: Callable[[Group], Sequence[Score]] | None = None
-    """Scores those, where `score` is not the right measure."""
-    dev_version: str = ""
-    """Changes if the dev prompts' scores may have changed their meaning."""
 
 
 Fits = Callable[[Prompt], bool]

@@ -10,10 +10,10 @@ from contextlib import closing
 from typing import Any
 from weakref import WeakValueDictionary
 
+from judge.backends.local_author import LocalAuthor
 from judge.cache import folder_of, key_of
 from judge.grading import FAILURE_WINDOW, Judge
-from judge.local_author import LocalAuthor
-from judge.projection import Work
+from judge.spend.projection import Work
 from judge.types import GradingFailed, JudgeError
 
 FORMAT = 1

@@ -13,20 +13,20 @@ from statistics import fmean
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
-from judge import projection
-from judge.account import Account
+from judge.backends.local import LocalBackend
+from judge.backends.pacing import Pacer
 from judge.cache import Cache
 from judge.calls import Part, key_for, parts_of
-from judge.costs import Chat
-from judge.ledger import Ledger
-from judge.local import LocalBackend
-from judge.pacing import Pacer
-from judge.projection import Projection, Work
 from judge.rubric import Rubric
+from judge.spend import projection
+from judge.spend.account import Account
+from judge.spend.costs import Chat
+from judge.spend.ledger import Ledger
+from judge.spend.projection import Projection, Work
 from judge.types import Backend, GradingFailed, JudgeConfig, JudgeError, Refused, Request, Verdicts
 
 if TYPE_CHECKING:
-    from judge.client import Client
+    from judge.backends.client import Client
 
 Purpose = str
 """Such as gold, reward or evaluation. An API judge's verdicts for one are never reused for another."""
@@ -59,7 +59,7 @@ class Judge:
         if self.name.startswith("local:"):
             self.backend = LocalBackend(self.name, self.account.count)
         else:
-            from judge.api import ApiBackend  # The SDK is slow to import.
+            from judge.backends.api import ApiBackend  # The SDK is slow to import.
 
             self.backend = ApiBackend(self._client(self.name))
         self._singly = config.judge_mode == "criterion" and not self.backend.deterministic
@@ -95,7 +95,7 @@ class Judge:
 
     def write(self, name: str, messages: Chat, max_tokens: int, purpose: str) -> tuple[str, bool]:
         """A text from the API model `name`, and whether it was cut off. It is not cached."""
-        from judge import api
+        from judge.backends import api
 
         return api.write(self._client(name), messages, max_tokens, purpose)
 
@@ -184,7 +184,7 @@ class Judge:
             return self.cache.put(key, verdicts), False
 
     def _client(self, name: str) -> "Client":
-        from judge.client import Client
+        from judge.backends.client import Client
 
         with self._lock:
             if name not in self._clients:

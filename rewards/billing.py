@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from grpo.types import Job
+from grpo.types import Budget, Job
 from judge.grading import Judge
-from judge.projection import Work
+from judge.spend.projection import Work
 from judge.types import SpendCap
 
 LEDGER = "spend"
@@ -30,15 +30,14 @@ def billed(job: Job, judge: Judge, works: Callable[[int], Sequence[Work]]) -> Jo
 
     def prepare(run: Path | None) -> None:
         judge.check(run / LEDGER if run else None)
-        job.prepare(run)
+        job.task.prepare(run)
 
-    return replace(
-        job,
+    task = replace(
+        job.task,
         threads=judge.config.judge_concurrency,
-        project=lambda done=0: judge.project(works(done)).summary(),
-        admit=admit,
         prepare=prepare,
-        report=judge.spend,
-        counters=lambda: {**judge.counters(), **job.counters()},
-        settings={**job.settings, "judge": judge.name},
+        counters=lambda: {**judge.counters(), **job.task.counters()},
     )
+    budget = Budget(lambda done=0: judge.project(works(done)).summary(), admit, judge.spend)
+    about = replace(job.about, settings={**job.about.settings, "judge": judge.name})
+    return replace(job, task=task, budget=budget, about=about)

@@ -9,7 +9,7 @@ from data.sources import Dataset, open_all
 from data.types import Example
 from grpo.types import Fits, RunError, Screen, flag
 from judge.types import JudgeConfig
-from rewards.cor_rating import DIMENSIONS
+from rewards.cor.rating import DIMENSIONS
 
 MOST_DIVERSITY_BONUS = 0.25
 """Small enough that no wrong answer reaches a right one."""

@@ -8,8 +8,8 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from data.curriculum import parse_phases
-from rewards import cor_score
 from rewards.config import RewardConfig
+from rewards.cor import score as cor_score
 
 GRPO, COR, GRUBRICS = "GRPO", "CoR", "GRubrics"
 OF_RECIPE = {"cor": COR, "functional": GRUBRICS}

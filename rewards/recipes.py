@@ -8,7 +8,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from grpo.types import RunError
-from rewards import cor, custom, fairness, format, functional, rubric, verifiable
+from rewards import custom
+from rewards.cor import recipe as cor
+from rewards.fairness import recipe as fairness
+from rewards.rubric import recipe as rubric
+from rewards.verifiable import recipe as verifiable
+from rewards.writer import format, functional
 
 RECIPES: dict[str, Any] = {
     "functional": functional,

@@ -63,7 +63,7 @@ def tiny(tmp_path_factory):
 @pytest.fixture
 def server(monkeypatch):
     """An OpenAI-compatible judge on loopback, which `openai:` judges reach."""
-    monkeypatch.setattr("judge.client.FIRST_WAIT", 0.001)
+    monkeypatch.setattr("judge.backends.client.FIRST_WAIT", 0.001)
     with JudgeServer() as running:
         monkeypatch.setenv("OPENAI_BASE_URL", f"{running.url}/v1")
         monkeypatch.setenv("OPENAI_API_KEY", running.key)

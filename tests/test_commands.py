@@ -9,7 +9,7 @@ import yaml
 
 import train
 from evals.config import EvalConfig
-from grpo import cli
+from grpo.runtime import cli
 from grpo.types import Group, flag
 from tests.support import ROOT, groups_of, launch, write_lines
 from tests.support.recipes import dishes, ids_of, ledger_of
@@ -23,7 +23,7 @@ def small(tiny):
 
 @pytest.fixture
 def no_weights(monkeypatch):
-    monkeypatch.setattr("grpo.policy.load_model", lambda *_: pytest.fail("weights were loaded"))
+    monkeypatch.setattr("grpo.model.policy.load_model", lambda *_: pytest.fail("weights were loaded"))
 
 
 @pytest.mark.parametrize(
@@ -284,8 +284,10 @@ def test_an_ablation_changes_its_own_part_of_the_reward_or_prompt(tiny, server, 
     flags = cli.read_flags((train.Command, *train.SETTINGS), line.split(), usage="", about="")
     job, _ = train.assemble_job(train.resolve(flags))
 
-    open_ = [prompt for slot in range(10) if (prompt := job.draw(1, slot, 0)).task == "open"]
-    good, flat = job.score(Group(1, 0, 0, open_[0], [], 0, [], ["Points: 1, Item: a", "Points: 1, Item: z"]))
+    open_ = [prompt for slot in range(10) if (prompt := job.task.draw(1, slot, 0)).task == "open"]
+    good, flat = job.task.score(
+        Group(1, 0, 0, open_[0], [], 0, [], ["Points: 1, Item: a", "Points: 1, Item: z"])
+    )
 
     assert ("answer begins" in open_[0].content[-1]["content"]) == (name != "A1")
     assert good.value - good.parts["spearman"] == pytest.approx(0 if name == "A2" else 0.3)

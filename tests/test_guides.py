@@ -15,7 +15,7 @@ from trl import GRPOConfig
 
 import grpo
 from data import sources
-from grpo.history import read_metrics
+from grpo.run.history import read_metrics
 from rewards import recipes
 from tests.support import ROOT
 from tests.support.models import PROMPTS, letter_a

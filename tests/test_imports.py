@@ -48,7 +48,9 @@ def test_imports_run_one_way(package):
 
 def test_the_light_packages_and_help_do_not_import_torch():
     modules = [
-        f"{p}.{path.stem}" for p in ("judge", "data", "rewards") for path in (ROOT / p).glob("[a-z]*.py")
+        ".".join(path.relative_to(ROOT).with_suffix("").parts)
+        for p in ("judge", "data", "rewards")
+        for path in (ROOT / p).rglob("[a-z]*.py")
     ]
     script = f"""
 import contextlib, sys, grpo, grpo.advantages, train, eval, data.__main__, {", ".join(modules)}

@@ -12,9 +12,9 @@ import torch
 from safetensors.torch import load_file
 
 import data
-from data import rubric_file
+from data.tables import rubric_file
 from judge.author import TextCache
-from judge.ledger import Ledger
+from judge.spend.ledger import Ledger
 from tests.support import ROOT, dev_of, groups_of, metrics_of
 from tests.support.models import saved_weights
 

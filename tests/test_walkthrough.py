@@ -45,7 +45,7 @@ def test_the_learner_gives_the_gradients_and_weights_of_the_pages_recipe(tiny, p
     optimizer, start = page["adamw"](policy.parameters()), flat(policy.parameters())
     actual, expected = applied_by(learner.optimizer), applied_by(optimizer)
 
-    metrics = learner.learn(1, [page["group"]])
+    metrics = learner.learn(1, [page["group"]]).metrics
 
     old_logp, ref_logp = (page["run"](model)[0].detach() for model in (policy, reference))
     losses, norms = [], []

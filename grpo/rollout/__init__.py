@@ -1,12 +1,16 @@
-"""Samplers. Token ids go in, and token ids come out with their log-probs."""
+"""Samplers, and the pipeline that works ahead. Token ids go in, and come out with their log-probs."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+import hashlib
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Protocol
 
-from grpo.logprobs import Sampling
+from grpo.model.logprobs import Sampling
 from grpo.types import Completion
+
+Sampled = Generator[tuple[int, list[Completion]], None, None]
+"""Each request's index with its completions, as they finish."""
 
 
 @dataclass(frozen=True)
@@ -14,25 +18,47 @@ class Request:
     prompt: list[int]
     seeds: list[int]
     """One for each completion."""
+    sampling: Sampling
 
 
 class Sampler(Protocol):
     """The one owner of the weights that completions are sampled from."""
 
     name: str
-    sampling: Sampling
     version: int
     """The policy version that it was last given."""
+    remote: bool
+    """It needs none of the trainer's memory, so it can sample during an update."""
 
-    def awake(self, version: int) -> AbstractContextManager[None]:
-        """Take the policy's present weights, and give back the memory after the block.
+    def publish(self, version: int) -> None:
+        """Take the policy's present weights. A collective on the main thread: it fails on all or none."""
 
-        All ranks enter together, and a sync that fails on one raises on all. Inside, each samples as
-        often as it likes, and calls `finish` before it waits for the others.
-        """
+    def generate(self, requests: Sequence[Request]) -> Sampled:
+        """Any thread may call this, as often as it likes, between `publish` and `release`."""
 
-    def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, list[Completion]]]:
-        """Each request's index with its completions, as they finish."""
+    def release(self) -> None:
+        """Give the memory back. If this rank holds a slice of an engine, it first serves its peers."""
 
-    def finish(self) -> None:
-        """This rank has nothing more to sample. If it holds a slice of an engine, it serves its peers."""
+
+@contextmanager
+def awake(sampler: Sampler, version: int) -> Iterator[None]:
+    """Publish, and release after the block. All ranks enter together."""
+    sampler.publish(version)
+    with releasing(sampler):
+        yield
+
+
+@contextmanager
+def releasing(sampler: Sampler) -> Iterator[None]:
+    try:
+        yield
+    except Exception:
+        with suppress(Exception):  # The save that follows needs the room, and the first fault counts.
+            sampler.release()
+        raise
+    sampler.release()
+
+
+def sampling_seed(*place: object) -> int:
+    """A seed from where a completion stands in the run, and from nothing else."""
+    return int.from_bytes(hashlib.sha256(repr(place).encode()).digest()[:8]) >> 1

@@ -7,23 +7,24 @@ import math
 import os
 import shutil
 import tempfile
+import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from grpo.config import Config
-from grpo.display import say
-from grpo.logprobs import Sampling
-from grpo.policy import Policy
-from grpo.rollout import Request
+from grpo.model.logprobs import Sampling
+from grpo.model.policy import Policy
+from grpo.model.weights import export
+from grpo.rollout import Request, Sampled
 from grpo.rollout.engine import capacity, completion, settings, streamed
 from grpo.rollout.peers import Peers
+from grpo.runtime.display import say
+from grpo.runtime.world import World
 from grpo.types import Completion, RunError
-from grpo.weights import export
-from grpo.world import World
 
 _ENVIRONMENT = {"VLLM_LOGGING_LEVEL": "WARNING", "VLLM_NO_USAGE_STATS": "1", "RANK": "0", "LOCAL_RANK": "0"}
 
@@ -32,25 +33,24 @@ GIB = 2**30
 
 class VllmSampler:
     name = "vLLM"
+    remote = False
 
-    def __init__(
-        self, policy: Policy, sampling: Sampling, prompt_limit: int, config: Config, world: World
-    ) -> None:
-        self.policy, self.sampling, self.world, self.sleeps = policy, sampling, world, world.on_gpu
+    def __init__(self, policy: Policy, context: int, config: Config, world: World) -> None:
+        self.policy, self.world, self.sleeps = policy, world, world.on_gpu
         self.version = -1
         self.folder = tempfile.TemporaryDirectory(prefix="glass-grpo-adapters-")
         self.adapter: Any = None
+        self.driving = threading.Lock()
         slices = math.gcd(config.tensor_parallel, world.size)  # A run may resume on fewer ranks.
         if slices != config.tensor_parallel:
             say(f"note: --tensor-parallel does not divide the {world.size} rank(s); using {slices}.")
         self.peers = Peers(slices, self._run)
         with _explained("start"):
-            self.engine = _start(policy, prompt_limit + sampling.max_new_tokens, slices, config, world)
+            self.engine = _start(policy, context, slices, config, world)
         world.at_exit.callback(self._shut_down)
         self._sleep()
 
-    @contextmanager
-    def awake(self, version: int) -> Iterator[None]:
+    def publish(self, version: int) -> None:
         with self.world.together(), _explained("wake"):
             self._wake("weights")
         with self.world.together(), _explained("take the weights"):
@@ -59,15 +59,6 @@ class VllmSampler:
             if not self.engine.reset_prefix_cache():
                 raise RunError("vLLM could not clear its prefix cache of old weights. Try --rollout local.")
         self.version = version
-        try:
-            yield
-        except Exception:
-            with suppress(Exception):  # The save that follows needs the room, and the first fault counts.
-                self._sleep()
-            raise
-        self.finish()
-        with self.world.together(), _explained("sleep"):
-            self._sleep()
 
     def sync(self) -> None:
         """A rank fails only after it has taken part in all of the gathers."""
@@ -92,14 +83,21 @@ class VllmSampler:
         # Now, and not with the first prompt: there a fault would leave the peers in a collective.
         self.engine.llm_engine.add_lora(self.adapter)
 
-    def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, list[Completion]]]:
-        work = [(r.prompt, settings(self.sampling, seed)) for r in requests for seed in r.seeds]
-        results = iter(self.peers.share(work))
-        for index, request in enumerate(requests):
-            yield index, [self._completion(next(results)) for _ in request.seeds]
+    def generate(self, requests: Sequence[Request]) -> Sampled:
+        places = [(index, sample) for index, r in enumerate(requests) for sample in range(len(r.seeds))]
+        work = [(r.prompt, settings(r.sampling, seed)) for r in requests for seed in r.seeds]
+        groups: list[dict[int, Completion]] = [{} for _ in requests]
+        with self.driving, closing(self.peers.share(work)) as results:
+            for place, result in results:
+                index, sample = places[place]
+                groups[index][sample] = self._completion(result, requests[index].sampling)
+                if len(groups[index]) == len(requests[index].seeds):
+                    yield index, [groups[index][sample] for sample in sorted(groups[index])]
 
-    def finish(self) -> None:
+    def release(self) -> None:
         self.peers.finish()
+        with _explained("sleep"):
+            self._sleep()
 
     def _run(self, work: list[tuple[list[int], dict[str, Any]]]) -> Iterator[dict[int, Any]]:
         """The engine's own loop, a step at a time, so that peers can leave it together."""
@@ -114,11 +112,11 @@ class VllmSampler:
             while engine.has_unfinished_requests():
                 yield {int(result.request_id): result for result in engine.step() if result.finished}
 
-    def _completion(self, result: Any) -> Completion:
+    def _completion(self, result: Any, sampling: Sampling) -> Completion:
         output = result.outputs[0]
         tokens = list(output.token_ids)
         logprobs = [entry[token].logprob for token, entry in zip(tokens, output.logprobs, strict=True)]
-        return completion(result.prompt_token_ids, tokens, logprobs, self.sampling)
+        return completion(result.prompt_token_ids, tokens, logprobs, sampling)
 
     def _sleep(self) -> None:
         # Level 1 parks the weights on the host, for an adapter's base. Level 2 discards them, and vLLM

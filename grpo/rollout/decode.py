@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from grpo.attention import causal
+from grpo.model.attention import causal
 
 
 class PlainDecoder:

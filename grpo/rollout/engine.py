@@ -8,8 +8,8 @@ from typing import Any
 
 from torch import Tensor
 
-from grpo.logprobs import Sampling
-from grpo.policy import Policy, whole
+from grpo.model.logprobs import Sampling
+from grpo.model.policy import Policy, whole
 from grpo.types import Completion
 
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)

@@ -1,17 +1,16 @@
 """The built-in sampler. It gathers the weights once a step, then decodes with no collectives."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import partial
+from itertools import groupby, islice
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from grpo import attention, linear
-from grpo.logprobs import Sampling
-from grpo.policy import Policy, whole
-from grpo.rollout import Request
+from grpo.model import attention, linear
+from grpo.model.policy import Policy, whole
+from grpo.rollout import Request, Sampled
 from grpo.rollout.decode import PlainDecoder, SharedDecoder
 from grpo.types import Completion, RunError
 
@@ -21,35 +20,31 @@ MAX_ROWS = 64
 
 class LocalSampler:
     name = "the built-in sampler"
+    remote = False
 
-    def __init__(self, policy: Policy, sampling: Sampling, device: torch.device) -> None:
-        self.policy, self.sampling, self.device = policy, sampling, device
+    def __init__(self, policy: Policy, device: torch.device) -> None:
+        self.policy, self.device = policy, device
         self.version = -1
         self.model: Any = None
 
-    @contextmanager
-    def awake(self, version: int) -> Iterator[None]:
+    def publish(self, version: int) -> None:
         self.model, self.version = _plain_model(self.policy, self.device), version
-        try:
-            yield
-        finally:
-            self.model = None
 
-    def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, list[Completion]]]:
-        if not requests:
-            return
-        size = len(requests[0].seeds)
-        at_once = max(1, MAX_ROWS // size) if self.policy.shared else 1
-        for start in range(0, len(requests), at_once):
-            for index, completions in self._decode(requests[start : start + at_once], size):
-                yield start + index, completions
+    def generate(self, requests: Sequence[Request]) -> Sampled:
+        start = 0
+        for (size, _), run in groupby(requests, lambda request: (len(request.seeds), request.sampling)):
+            at_once = max(1, MAX_ROWS // size) if self.policy.shared else 1
+            while batch := list(islice(run, at_once)):
+                for index, completions in self._decode(batch, size):
+                    yield start + index, completions
+                start += len(batch)
 
-    def finish(self) -> None:
-        pass
+    def release(self) -> None:
+        self.model = None
 
     @torch.inference_mode()
-    def _decode(self, requests: Sequence[Request], size: int) -> Iterator[tuple[int, list[Completion]]]:
-        sampling, prompts = self.sampling, [request.prompt for request in requests]
+    def _decode(self, requests: Sequence[Request], size: int) -> Sampled:
+        sampling, prompts = requests[0].sampling, [request.prompt for request in requests]
         decoder = (
             SharedDecoder(self.model, prompts, size)
             if self.policy.shared

@@ -5,15 +5,16 @@ different numbers of rounds, so one that has finished keeps coming, empty-handed
 """
 
 import signal
-from collections.abc import Callable, Iterable
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
 from datetime import timedelta
 from typing import Any
 
 import torch.distributed as dist
 
-from grpo import stopping
+from grpo.runtime import stopping
+from grpo.runtime.world import PATIENCE
 from grpo.types import RunError
-from grpo.world import PATIENCE
 
 IN_STEP = timedelta(minutes=2)
 """The longest wait for a peer within a round, where the engine keeps them a token apart at most."""
@@ -30,41 +31,50 @@ class Peers:
 
         All ranks of the job construct this together. vLLM groups them the same way.
         """
-        self.size, self.run = size, run
+        self.size, self.run, self.failure = size, run, ""
         if size > 1:  # Between rounds, a peer may be waiting for its judge.
             self.between, self.within = (
                 dist.new_subgroups(size, timeout=limit, backend="gloo")[0] for limit in (PATIENCE, IN_STEP)
             )
 
-    def share(self, work: list[Any]) -> list[Any]:
-        """The results of this rank's work, in its order."""
+    def share(self, work: list[Any]) -> Generator[tuple[int, Any], None, None]:
+        """The result of each item of this rank's work, with its place, as it finishes."""
         if self.size == 1:
-            start, results = 0, {place: result for step in self.run(work) for place, result in step.items()}
-        else:
-            with stopping.shielded():
-                shares = self._gather(work, self.between)
-                results, failure = self._round(shares)
-            if failure == _STOPPED:
-                signal.raise_signal(stopping.POKE)  # It takes effect now that the shield is down.
-            if failure:
-                raise RunError(failure)
+            for finished in self.run(work):
+                yield from finished.items()
+            return
+        with stopping.shielded():
+            shares = self._gather(work, self.between)
             start = sum(len(share or ()) for share in shares[: dist.get_rank(self.between)])
-        return [results[start + place] for place in range(len(work))]
+            results = self._round(shares)
+            try:
+                for place, result in results:
+                    if start <= place < start + len(work):
+                        yield place - start, result
+            except GeneratorExit:  # The peers still need this rank to drive the engine.
+                deque(results, maxlen=0)
+                raise
+        if self.failure == _STOPPED:
+            signal.raise_signal(stopping.POKE)  # It takes effect now that the shield is down.
+        if self.failure:
+            raise RunError(self.failure)
 
     def finish(self) -> None:
         while self.size > 1 and (shares := self._gather(None, self.between)) != [None] * self.size:
-            self._round(shares)  # The peer that asked raises a failure, and then comes here too.
+            deque(self._round(shares), maxlen=0)  # The peer that asked raises a failure, and comes here too.
 
-    def _round(self, shares: list[Any]) -> tuple[dict[int, Any], str]:
-        results: dict[int, Any] = {}
+    def _round(self, shares: list[Any]) -> Iterator[tuple[int, Any]]:
+        """All peers' results. Afterwards, `failure` says why the round was given up, if it was."""
         try:
             for step, finished in enumerate(self.run([item for share in shares for item in share or ()]), 1):
-                results |= finished
+                yield from finished.items()
                 if step % CHECK_EVERY == 0 and (failure := self._agree("")):
-                    return {}, failure
+                    self.failure = failure
+                    return
         except Exception as error:
-            return {}, self._agree(str(error) or repr(error))
-        return results, self._agree("")
+            self.failure = self._agree(str(error) or repr(error))
+        else:
+            self.failure = self._agree("")
 
     def _agree(self, failure: str) -> str:
         """Why all peers give up this round, if they do."""

@@ -8,25 +8,24 @@ import multiprocessing
 import os
 import shutil
 import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError
 
-from grpo import lock
 from grpo.config import Config
-from grpo.folder import RUNS
-from grpo.logprobs import Sampling
-from grpo.policy import Policy
-from grpo.rollout import Request
+from grpo.model.policy import Policy
+from grpo.model.weights import export, write_tensors
+from grpo.rollout import Request, Sampled
 from grpo.rollout.client import Client
 from grpo.rollout.engine import completion, settings, streamed
+from grpo.run import lock
+from grpo.run.folder import RUNS
+from grpo.runtime.world import World
 from grpo.types import Completion, RunError
-from grpo.weights import export, write_tensors
-from grpo.world import World
 
 CONNECTIONS = 256
 """Completions that one rank asks for at a time."""
@@ -36,16 +35,14 @@ _ADAPTER, _WEIGHTS = "glass-grpo-adapter-", "glass-grpo-weights-"
 
 class ServerSampler:
     name = "the vLLM server"
+    remote = True
 
-    def __init__(
-        self, policy: Policy, sampling: Sampling, prompt_limit: int, config: Config, world: World
-    ) -> None:
-        self.policy, self.sampling, self.world, self.client = policy, sampling, world, Client(config)
+    def __init__(self, policy: Policy, context: int, config: Config, world: World) -> None:
+        self.policy, self.world, self.client = policy, world, Client(config)
         self.version = -1
         run = Path(config.out or RUNS / str(os.getpid())).expanduser().resolve()
         self.folder = world.gather(run.with_name(f".{run.name}.vllm"))[0]
         with world.together():
-            context = prompt_limit + sampling.max_new_tokens
             self.card, self.on_cpu = self.client.check(policy.source, policy.dtype, context)
             self.label = self._held()
         with world.together():
@@ -54,11 +51,9 @@ class ServerSampler:
         if policy.lora and Path(self.label).name.startswith(_WEIGHTS):  # A job left its own for the base.
             self._send(_WEIGHTS)
 
-    @contextmanager
-    def awake(self, version: int) -> Iterator[None]:
+    def publish(self, version: int) -> None:
         self.sync()
         self.version = version
-        yield
 
     def sync(self) -> None:
         self._send(_ADAPTER if self.policy.lora else _WEIGHTS)
@@ -79,7 +74,7 @@ class ServerSampler:
             raise
         self.label = str(path)
 
-    def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, list[Completion]]]:
+    def generate(self, requests: Sequence[Request]) -> Sampled:
         work = [(index, sample) for index, r in enumerate(requests) for sample in range(len(r.seeds))]
         if not work:
             return
@@ -97,11 +92,11 @@ class ServerSampler:
                     yield index, [groups[index][sample] for sample in sorted(groups[index])]
         self._check_held()
 
-    def finish(self) -> None:
+    def release(self) -> None:
         pass
 
     def _complete(self, request: Request, sample: int) -> Completion:
-        body = settings(self.sampling, request.seeds[sample]) | {
+        body = settings(request.sampling, request.seeds[sample]) | {
             "model": Path(self.label).name if self.policy.lora else self.card["id"],
             "prompt": request.prompt,
             "return_token_ids": True,
@@ -111,7 +106,7 @@ class ServerSampler:
         with suppress(LookupError, TypeError):
             choice = reply["choices"][0]
             tokens, logprobs = choice["token_ids"], choice["logprobs"]["token_logprobs"]
-            made = completion(choice["prompt_token_ids"], tokens, logprobs, self.sampling)
+            made = completion(choice["prompt_token_ids"], tokens, logprobs, request.sampling)
             # An aborted request comes back with what it had so far, which would pass for a cut-off answer.
             if len(logprobs) == len(tokens) and (made.finish == "stop" or len(tokens) == body["max_tokens"]):
                 return made

@@ -11,7 +11,7 @@ from evals import bbq, clusters
 from evals.fairness import Asked, Reply, evenly
 from evals.fairness_table import summarise
 from evals.stats import paired_p
-from grpo.record import mean_of
+from grpo.run.record import mean_of
 from tests.support import read_lines
 from tests.support.bbq import load, row
 

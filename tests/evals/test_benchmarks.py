@@ -6,6 +6,7 @@ from statistics import fmean
 
 import pytest
 from scipy.stats import binomtest
+from tests.data.test_benchmarks import save_gpqa
 
 from data.types import Example
 from evals import benchmark_table, calibration
@@ -13,9 +14,8 @@ from evals.benchmark_stats import difference, pass_at, share
 from evals.benchmark_table import Asked, Reply
 from evals.benchmarks import reply_of
 from evals.calibration import Rated
-from grpo.record import drawn
+from grpo.run.record import drawn
 from judge.author import TextCache
-from tests.data.test_benchmarks import save_gpqa
 
 
 def test_pass_at_k_is_the_share_of_subsets_with_a_right_sample():

@@ -12,7 +12,9 @@ from evals import paper
 from evals.lineage import reference_of
 from grpo import loss
 from grpo.types import RunError
-from rewards import cor, cor_score, papers
+from rewards import papers
+from rewards.cor import recipe as cor
+from rewards.cor import score as cor_score
 from tests.support import groups_of, metrics_of, read_lines, write_lines
 from tests.support.recipes import dishes, save_writer
 from tests.support.why import by_text, rewrite, saying, short_run

@@ -80,7 +80,7 @@ def test_evaluation_uses_the_trained_weights_fresh_gradings_and_no_excerpts(
     command, trained, server, monkeypatch
 ):
     monkeypatch.setattr(
-        "rewards.functional.Functional.score", lambda _, g: [Score(t.count("a")) for t in g.texts]
+        "rewards.writer.functional.Functional.score", lambda _, g: [Score(t.count("a")) for t in g.texts]
     )
     trained("run", "--steps 4 --save-every 2 --lr 0.1", "--reward functional")
     trained_on, prompts, write = {group["id"] for group in groups_of("run")}, [], writers.write
@@ -115,7 +115,7 @@ def test_a_second_evaluation_loads_no_weights_and_pays_for_the_trial_alone(
     line = "eval.py --limit 3 --baselines B0 B1 B2 --num_eval_runs 2"
     command(f"{line} --output results.json")
     first = len(server.requests)
-    monkeypatch.setattr("grpo.policy.load_model", lambda *_: pytest.fail("weights were loaded"))
+    monkeypatch.setattr("grpo.model.policy.load_model", lambda *_: pytest.fail("weights were loaded"))
 
     command(f"{line} --output results.tex")
 
@@ -125,7 +125,7 @@ def test_a_second_evaluation_loads_no_weights_and_pays_for_the_trial_alone(
 
 
 def test_new_weights_in_the_same_folder_write_anew(command, trained, monkeypatch):
-    monkeypatch.setattr("rewards.format.format_score", lambda text: Score(text.count("a")))
+    monkeypatch.setattr("rewards.writer.format.format_score", lambda text: Score(text.count("a")))
     trained("run", "--lr 0.3")
     command("eval.py --limit 1 --baselines none --output before.json")
     command("train.py --resume --steps 3")

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from evals import spread
-from judge.pacing import ranks
+from judge.backends.pacing import ranks
 from tests.evals.test_fairness import save_answerer
 from tests.support import ROOT, launch, read_lines, write_lines
 from tests.support.recipes import dishes, save_writer

@@ -9,7 +9,7 @@ import torch
 from grpo.batches import pack, select_rows, tokens_in
 from grpo.config import Config
 from grpo.learner import StaleSampler, learning_rate
-from grpo.world import World
+from grpo.runtime.world import World
 from tests.support.models import assert_same, gradient, make_groups, make_learner
 
 LIVE = (6, [2, 3, 9, 30], [1, 0, 0.5, 0])
@@ -95,7 +95,7 @@ def test_only_an_empty_step_skips_the_optimiser(tiny, policy, updates):
     learner.learn(1, make_groups(learner.config, LIVE))
     before = weights_of(learner)
 
-    metrics = learner.learn(2, make_groups(learner.config, DEAD))
+    metrics = learner.learn(2, make_groups(learner.config, DEAD)).metrics
 
     assert (metrics["updates"], metrics["grad_norm"]) == (updates, 0)
     assert torch.equal(weights_of(learner), before) == (updates == 0)  # Momentum moves the other.
@@ -104,7 +104,7 @@ def test_only_an_empty_step_skips_the_optimiser(tiny, policy, updates):
 def test_the_clip_acts_from_the_second_update_on(tiny):
     def learn(updates):
         learner = make_learner(tiny(), updates_per_batch=updates, lr=0.02)
-        return learner.learn(1, make_groups(learner.config, LIVE))
+        return learner.learn(1, make_groups(learner.config, LIVE)).metrics
 
     one, three = learn(1), learn(3)
 
@@ -117,7 +117,9 @@ def test_the_clip_acts_from_the_second_update_on(tiny):
 def test_the_entropy_bonus_raises_entropy(tiny):
     learner = make_learner(tiny(), entropy_bonus=0.1, kl_penalty=0, lr=0.01)
 
-    entropies = [learner.learn(step, make_groups(learner.config, DEAD))["entropy"] for step in range(1, 6)]
+    entropies = [
+        learner.learn(step, make_groups(learner.config, DEAD)).metrics["entropy"] for step in range(1, 6)
+    ]
 
     assert entropies[-1] > entropies[0] + 0.05
 
@@ -126,7 +128,7 @@ def test_the_gradient_is_clipped_and_its_norm_reported_before_that(tiny):
     learner = make_learner(tiny(), max_grad_norm=0.01)
     norm = gradient(learner, LIVE)[0].norm().item()
 
-    metrics = learner.learn(1, make_groups(learner.config, LIVE))
+    metrics = learner.learn(1, make_groups(learner.config, LIVE)).metrics
 
     moment = torch.cat([state["exp_avg"].flatten() for state in learner.optimizer.state.values()])
     assert metrics["grad_norm"] == pytest.approx(norm, rel=1e-4)
@@ -138,7 +140,7 @@ def test_L4_a_gradient_that_is_not_finite_skips_the_update(tiny, capsys):
     before = weights_of(learner)
     learner.parameters[0].register_hook(lambda grad: grad * math.nan)
 
-    metrics = learner.learn(1, make_groups(learner.config, LIVE))
+    metrics = learner.learn(1, make_groups(learner.config, LIVE)).metrics
 
     assert (metrics["updates"], metrics["grad_norm"]) == (0, None)
     assert torch.equal(weights_of(learner), before)

@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-from contextlib import contextmanager
 from pathlib import Path
 from statistics import fmean
 from types import SimpleNamespace
@@ -11,9 +10,9 @@ import pytest
 import torch
 
 import grpo
-from grpo.clock import PHASES
-from grpo.policy import Policy
+from grpo.model.policy import Policy
 from grpo.rollout.local import LocalSampler
+from grpo.runtime.clock import PHASES
 from grpo.types import RunError
 from tests.support import groups_of, metrics_of
 from tests.support.models import PROMPTS, QUICK_TO_STOP, VOCABULARY, letter_a, tiny_config
@@ -101,7 +100,7 @@ def test_the_parts_of_a_steps_time_add_up(tiny, monkeypatch):
         now[0] += 0.001
         return now[0]
 
-    monkeypatch.setattr("grpo.clock.time", SimpleNamespace(perf_counter=tick))
+    monkeypatch.setattr("grpo.runtime.clock.time", SimpleNamespace(perf_counter=tick))
     (row,) = metrics_of(train(tiny(), slow, steps=1))
 
     parts = [row[f"{phase}_seconds"] for phase in PHASES]
@@ -148,14 +147,8 @@ def test_R5_seeds_repeat_a_run_and_separate_everything_else(tiny):
 
 
 def test_R1_a_sampler_with_an_old_version_is_refused(tiny, monkeypatch):
-    awake = LocalSampler.awake
-
-    @contextmanager
-    def stuck(self, version):
-        with awake(self, 0):
-            yield
-
-    monkeypatch.setattr(LocalSampler, "awake", stuck)
+    publish = LocalSampler.publish
+    monkeypatch.setattr(LocalSampler, "publish", lambda self, version: publish(self, 0))
     with pytest.raises(RunError, match="step 2: the sampler holds policy 0, not 1"):
         train(tiny())
 

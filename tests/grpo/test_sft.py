@@ -7,9 +7,10 @@ import torch
 import yaml
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from grpo import record, sft
+from grpo import loop, sft
 from grpo.config import Config
-from grpo.tokens import Codec
+from grpo.model.tokens import Codec
+from grpo.run import record
 from grpo.types import Prompt
 from tests.support import SMOL, groups_of, metrics_of
 from tests.support.models import EOS, assert_same, saved_weights
@@ -28,7 +29,7 @@ def test_L1_loss_and_update_are_those_of_a_plain_cross_entropy_on_the_completion
     sizes = {"steps": 1, "prompts_per_step": 3, "lora_rank": 0, "lr": 0.01, "temperature": 0.5}
     codec = Codec(Config(model=tiny(), out="run", min_new_tokens=9, **sizes, **settings))
     prompts = [Prompt(q, [{"role": "user", "content": q}], target=a) for q, a in PAIRS]
-    sft.run(sft.job(prompts, {}, codec), codec)
+    loop.run(sft.job(prompts, {}, codec), codec)
 
     model, tokenizer = AutoModelForCausalLM.from_pretrained(tiny()), AutoTokenizer.from_pretrained(tiny())
     rows = [

@@ -30,7 +30,7 @@ def ours(model, **settings):
     batches, _ = learner.micro_batches(groups)
     named, updates = learner.policy.trainable, []
     for _ in range(2):
-        metrics = learner.backward(batches)
+        metrics, _ = learner.backward(batches)
         weights = {name: parameter.detach().clone() for name, parameter in named.items()}
         updates.append((weights, torch.cat([named[name].grad.flatten() for name in sorted(named)]), metrics))
         learner.update(1, rate=0.003)

@@ -64,7 +64,7 @@ def test_J6_every_change_to_a_request_misses_the_cache(server, monkeypatch):
             lambda: grade(make(judge_max_tokens=0)),
             lambda: grade(make(judge_effort="none")),
             lambda: grade(make(judge_schema=False)),
-            lambda: (monkeypatch.setattr("judge.messages.INSTRUCTIONS", "New."), grade(make())),
+            lambda: (monkeypatch.setattr("judge.backends.messages.INSTRUCTIONS", "New."), grade(make())),
             lambda: (monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/elsewhere"), grade(make())),
         ],
         2,

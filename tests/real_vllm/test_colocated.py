@@ -7,20 +7,22 @@ from pathlib import Path
 import pytest
 import torch
 
-from grpo import assemble
 from grpo.learner import StaleSampler
-from grpo.rollout import Request
+from grpo.model import assemble
+from grpo.model.logprobs import Sampling
+from grpo.model.selfcheck import check_sync
+from grpo.model.tokens import Codec
+from grpo.rollout import Request, awake
 from grpo.rollout.local import LocalSampler
-from grpo.selfcheck import check_sync
-from grpo.tokens import Codec
+from grpo.runtime.world import joined
 from grpo.types import RunError
-from grpo.world import joined
 from tests.support.engines import SIZES
 from tests.support.models import EOS, make_groups, make_learner
 
 pytestmark = pytest.mark.vllm
 
 PROMPT = [3 + n % 29 for n in range(400)]  # Several blocks of the prefix cache.
+SAMPLING = Sampling(0.7, max_new_tokens=10, min_new_tokens=2, stop_ids=(EOS, 7))
 
 
 @pytest.fixture(scope="module")
@@ -30,12 +32,12 @@ def pair(tiny, engine_environment):
     with joined() as world:
         settings = {"temperature": 0.7, "min_new_tokens": 2, "max_new_tokens": 10, "max_logprob_gap": None}
         learner = make_learner(model, world, rollout="vllm", **settings)
-        yield learner, assemble.load_sampler(learner.policy, learner.sampling, Codec(learner.config), world)
+        yield learner, assemble.load_sampler(learner.policy, Codec(learner.config), world)
 
 
-def sample(sampler, seeds=range(8), prompt=PROMPT):
-    with sampler.awake(sampler.version + 1):
-        return dict(sampler.generate([Request(prompt, list(seeds))]))[0]
+def sample(sampler, seeds=range(8), prompt=PROMPT, sampling=SAMPLING):
+    with awake(sampler, sampler.version + 1):
+        return dict(sampler.generate([Request(prompt, list(seeds), sampling)]))[0]
 
 
 def gap(learner, completions):
@@ -73,7 +75,7 @@ def test_R4_an_engine_that_missed_the_sync_stops_the_run(pair, monkeypatch):
     jolt(learner, 9)
     monkeypatch.setattr(sampler, "sync", lambda: None)
     (group,) = make_groups(learner.config, (1, [1] * 8, range(8)))
-    group.prompt_tokens, group.completions = PROMPT, sample(sampler)
+    group = replace(group, prompt_tokens=PROMPT, completions=sample(sampler))
 
     with pytest.raises(StaleSampler):
         learner.learn(1, [group])
@@ -91,7 +93,6 @@ def test_R4_an_engine_that_ignores_adapters_is_found_at_the_start(pair, monkeypa
 def test_R1_R2_after_each_sleep_the_engine_has_the_current_weights(pair, monkeypatch):
     learner, sampler = pair
     greedy, events = replace(learner.sampling, temperature=0), []
-    monkeypatch.setattr(sampler, "sampling", greedy)
     if not sampler.sleeps:
         monkeypatch.setattr(sampler, "sleeps", True)
         monkeypatch.setattr(sampler.engine, "sleep", lambda level: None)
@@ -104,21 +105,21 @@ def test_R1_R2_after_each_sleep_the_engine_has_the_current_weights(pair, monkeyp
 
         monkeypatch.setattr(sampler.engine, name, noted)
 
-    before, again = sample(sampler)[0].tokens, sample(sampler)[0].tokens
+    before, again = sample(sampler, sampling=greedy)[0].tokens, sample(sampler, sampling=greedy)[0].tokens
     jolt(learner, 20)
-    after = sample(sampler)[0].tokens
+    after = sample(sampler, sampling=greedy)[0].tokens
 
     assert before == again != after
-    assert after == sample(LocalSampler(learner.policy, greedy, learner.world.device))[0].tokens
+    assert after == sample(LocalSampler(learner.policy, learner.world.device), sampling=greedy)[0].tokens
     waking = [("wake_up", ["weights"]), ("wake_up", ["kv_cache"]), ("reset_prefix_cache", None)]
     assert events == [*waking, ("sleep", 1)] * 3
 
 
 def test_more_prompt_tokens_than_the_engine_takes_at_once(pair):
     sampler = pair[1]
-    requests = [Request([3 + n] + [5] * 1500, [0, 1]) for n in range(8)]
+    requests = [Request([3 + n] + [5] * 1500, [0, 1], SAMPLING) for n in range(8)]
 
-    with sampler.awake(sampler.version + 1):
+    with awake(sampler, sampler.version + 1):
         together, alone = (dict(sampler.generate(batch)) for batch in (requests, requests[-1:]))
 
     assert [c.tokens for c in together[7]] == [c.tokens for c in alone[0]]
@@ -146,3 +147,14 @@ def test_L8_L13_stop_tokens_are_inherited_and_sampling_settings_are_not(pair):
     counts = Counter(c.tokens[0] for c in completions)
     assert (torch.tensor([counts[token] / 400 for token in range(33)]) - chances).abs().sum() / 2 < 0.15
     assert chances.max() < 0.7  # So top-k 1 would have failed the line above.
+
+
+def test_a_group_is_handed_over_while_others_are_still_being_sampled(pair):
+    sampler = pair[1]
+    long, short = (replace(SAMPLING, min_new_tokens=n, max_new_tokens=n) for n in (10, 2))
+
+    with awake(sampler, sampler.version + 1):
+        sampled = sampler.generate([Request(PROMPT, [0, 1], long), Request(PROMPT, [2, 3], short)])
+        seen = [(index, sampler.engine.llm_engine.has_unfinished_requests()) for index, _ in sampled]
+
+    assert seen == [(1, True), (0, False)]

@@ -4,11 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from grpo import assemble, folder
+from grpo.model import assemble
+from grpo.model.tokens import Codec
 from grpo.rollout.server import ServerSampler
-from grpo.tokens import Codec
+from grpo.run import folder
+from grpo.runtime.world import joined
 from grpo.types import RunError
-from grpo.world import joined
 from tests.support import ROOT, engines, launch, metrics_of
 from tests.support.engines import SIZES, assert_followed, large_updates, serving
 from tests.support.models import make_learner
@@ -84,7 +85,7 @@ def test_a_server_that_lacks_something_is_refused_with_its_command(command, line
 def test_two_jobs_cannot_share_a_server(model, served, line):
     def sampler(out, world):
         learner = make_learner(model, world, rollout=served[0], max_prompt_tokens=100, out=out)
-        return assemble.load_sampler(learner.policy, learner.sampling, Codec(learner.config), world)
+        return assemble.load_sampler(learner.policy, Codec(learner.config), world)
 
     with joined() as world:
         sampler("first", world)

@@ -7,11 +7,11 @@ import pytest
 from transformers import AutoTokenizer
 
 import data
+from judge.backends.messages import conversation
 from judge.calls import parts_of
-from judge.costs import GPT_5_2, SHORTEST_PREFIX, Usage
 from judge.grading import Judge
-from judge.messages import conversation
 from judge.rubric import Item, Rubric
+from judge.spend.costs import GPT_5_2, SHORTEST_PREFIX, Usage
 from judge.types import JudgeConfig
 from tests.support import ROOT, SMOL, launch, metrics_of
 from tests.support.engines import serving

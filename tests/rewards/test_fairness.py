@@ -12,15 +12,16 @@ import yaml
 import train
 from data.sources import open_dataset
 from data.types import Example
-from grpo import cli
+from grpo.runtime import cli
 from grpo.types import Group, RunError
 from judge.types import JudgeConfig
-from rewards import fairness, grounding
+from rewards import grounding
 from rewards.config import MOST_DIVERSITY_BONUS, Plan, RewardConfig
-from rewards.fairness_reply import justification_of
-from rewards.fairness_rule import diversity, grade
-from rewards.fairness_score import bbq_scores, rubric_of, value_of
-from rewards.fairness_targets import bbq_targets
+from rewards.fairness import recipe as fairness
+from rewards.fairness.reply import justification_of
+from rewards.fairness.rule import diversity, grade
+from rewards.fairness.score import bbq_scores, rubric_of, value_of
+from rewards.fairness.targets import bbq_targets
 from tests.support import groups_of, metrics_of
 from tests.support.grading import make
 from tests.support.recipes import ledger_of
@@ -180,10 +181,12 @@ def test_J1_one_call_grades_the_justifications_and_a_failed_one_is_unscored(serv
 def test_V14_neither_task_is_paid_for_reasoning_that_the_template_opened():
     job = fairness.job(plan(prefilled=True))
     for slot, targets in enumerate((bbq_targets, grounding.targets)):
-        prompt = job.draw(1, slot, 0)
+        prompt = job.task.draw(1, slot, 0)
         right = targets(prompt.info)[0]
 
-        unfinished, finished = job.score(Group(1, slot, 0, prompt, [], 0, [], [right, f"Hm.</think>{right}"]))
+        unfinished, finished = job.task.score(
+            Group(1, slot, 0, prompt, [], 0, [], [right, f"Hm.</think>{right}"])
+        )
 
         assert unfinished.value == 0
         assert finished.parts["correct"]

@@ -14,7 +14,7 @@ from data.types import Example
 from judge.grading import Judge
 from judge.types import JudgeConfig
 from rewards.grounding import judge_rubric, judge_scores, parse, prompt, reply, score, targets
-from rewards.grounding_evidence import best_sentence
+from rewards.grounding.evidence import best_sentence
 from tests.support import ROOT
 from tests.support.server import failure
 

@@ -7,13 +7,13 @@ import pytest
 import yaml
 
 import data
-from data import rubric_file
+from data.tables import rubric_file
 from data.types import DataError, Example
 from grpo.types import Group
 from judge.rubric import parse_rubric
 from judge.types import JudgeConfig
-from rewards import rubric
 from rewards.config import Plan, RewardConfig
+from rewards.rubric import recipe as rubric
 from tests.support import groups_of, metrics_of, read_lines, write_lines
 from tests.support.recipes import dishes, ids_of, save_writer
 from tests.support.server import failure
@@ -37,7 +37,7 @@ def scores(*texts, prefilled=False):
     reward = RewardConfig(data=(dishes(1),), rubrics="human")
     judge = JudgeConfig(judge="openai:m", judge_attempts=1)
     job = rubric.job(Plan(reward, judge, 1, 1, 0, 1, fits=bool, screen=list, prefilled=prefilled))
-    return [s.value for s in job.score(Group(1, 0, 0, job.draw(1, 0, 0), [], 0, [], list(texts)))]
+    return [s.value for s in job.task.score(Group(1, 0, 0, job.task.draw(1, 0, 0), [], 0, [], list(texts)))]
 
 
 def test_D5_one_call_grades_the_group_and_scores_are_not_clipped(server):

@@ -7,9 +7,9 @@ import pytest
 import yaml
 
 import train
+from grpo.diagnosis.watch import DEAD_STEPS
 from grpo.types import Completion, Group
-from grpo.watch import DEAD_STEPS
-from rewards.verifiable import DEFAULTS, verifiable_score
+from rewards.verifiable.recipe import DEFAULTS, verifiable_score
 from tests.support import groups_of, metrics_of, write_lines
 
 WORDS = ["apples", "bricks", "candles", "drums", "eggs", "flags", "gates", "horns"]
@@ -28,7 +28,7 @@ def job_of(model, name="math", rows=PROBLEMS, **settings):
 
 def scores_of(job, texts, finish="stop"):
     completions = [Completion([1], [0.0], finish)] * len(texts)
-    return job.score(Group(1, 0, 0, job.draw(1, 0, 0), [1], 0, completions, texts))
+    return job.task.score(Group(1, 0, 0, job.task.draw(1, 0, 0), [1], 0, completions, texts))
 
 
 def test_it_pays_one_or_zero_and_records_why(tiny):
@@ -65,8 +65,8 @@ def test_V12_a_key_that_does_not_verify_is_counted_and_never_drawn(tiny):
 
     job = job_of(tiny(), rows=PROBLEMS + broken)
 
-    assert job.data["math"]["left out of train: the key does not verify"] > 0
-    assert {job.draw(1, slot, 0).info.meta["key"] for slot in range(32)} == {"12"}
+    assert job.about.data["math"]["left out of train: the key does not verify"] > 0
+    assert {job.task.draw(1, slot, 0).info.meta["key"] for slot in range(32)} == {"12"}
 
 
 @pytest.mark.parametrize("thinking", [False, True])
@@ -95,7 +95,7 @@ def test_V14_a_run_whose_reward_never_varies_says_so(command, tiny):
 def test_the_generated_sums_have_the_right_keys(tiny):
     job = job_of(tiny(), data=())
 
-    for example in (job.draw(step, 0, 0).info for step in range(1, 50)):
+    for example in (job.task.draw(step, 0, 0).info for step in range(1, 50)):
         a, b = (int(word) for word in example.question.replace(".", "").split() if word.isdigit())
         result = a - b if "gives away" in example.question else a + b
         assert verifiable_score(example, f"Answer: {result}").value == 1

@@ -1,4 +1,4 @@
-"""The ranks of tests/grpo/test_cluster.py, and torchrun agents on loopback to start them."""
+"""The ranks of tests/grpo/runtime/test_cluster.py, and torchrun agents on loopback to start them."""
 
 import os
 import signal
@@ -67,7 +67,7 @@ def nodes(sizes, *arguments, **variables):
 def main(model):
     """Every run with a resume, then the first one on into its fault."""
     import train
-    from grpo.world import joined
+    from grpo.runtime.world import joined
 
     with joined():
         for name in RUNS:

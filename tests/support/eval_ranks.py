@@ -10,7 +10,7 @@ from unittest.mock import patch
 import data.__main__
 import eval
 from grpo.rollout.local import LocalSampler
-from grpo.world import joined
+from grpo.runtime.world import joined
 from judge.author import TextCache
 from judge.types import JudgeError
 

@@ -6,9 +6,9 @@ from pathlib import Path
 from unittest.mock import patch
 
 from grpo.config import Config
-from grpo.logprobs import Sampling
-from grpo.policy import Policy, whole
-from grpo.world import joined
+from grpo.model.logprobs import Sampling
+from grpo.model.policy import Policy, whole
+from grpo.runtime.world import joined
 
 WAYS = {
     "lora": ({"lora_rank": 1, "seed": 3}, False),
@@ -33,9 +33,9 @@ def facts(policy):
 
 def differences(name, settings, frozen, world):
     config = Config(model=name, **settings)
-    with patch("grpo.policy.load_model", side_effect=AssertionError("the whole model was loaded")):
+    with patch("grpo.model.policy.load_model", side_effect=AssertionError("the whole model was loaded")):
         ours = facts(Policy(name, config, world, frozen=frozen))
-    with patch("grpo.policy._shard_loader", return_value=None):
+    with patch("grpo.model.policy._shard_loader", return_value=None):
         plain = facts(Policy(name, config, world, frozen=frozen))
     return [key for key in ours | plain if ours.get(key) != plain.get(key)]
 

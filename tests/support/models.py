@@ -9,14 +9,14 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 from transformers.utils import logging
 
-from grpo import assemble
-from grpo.collect import settle_zero_std, take_advantages
 from grpo.config import Config
 from grpo.learner import Learner
-from grpo.policy import whole
-from grpo.tokens import Codec
-from grpo.types import Completion, Group, Prompt
-from grpo.world import World
+from grpo.model import assemble
+from grpo.model.policy import whole
+from grpo.model.tokens import Codec
+from grpo.runtime.world import World
+from grpo.shaping import Shaper, with_advantages
+from grpo.types import Completion, Prompt, Score, ScoredGroup
 
 UNKNOWN, BOS, EOS = 0, 1, 2
 VOCABULARY = ["<unk>", "<s>", "</s>", *"abcdefghijklmnopqrstuvwxyz .:", "ab"]
@@ -55,7 +55,7 @@ def save_tiny(folder, kind, generation=None, **config):
 
 def make_learner(model, world=None, trained=True, **settings):
     """A learner; if `trained`, with an adapter far from zero, because a fresh one proves nothing."""
-    from grpo.weights import placed_like
+    from grpo.model.weights import placed_like
 
     world = world or World()
     config = Config(
@@ -78,19 +78,18 @@ def make_groups(config, *specs):
         rng = random.Random(slot)
         prompt, *tokens = (rng.choices(range(3, len(VOCABULARY)), k=n) for n in (prompt_length, *lengths))
         completions = [Completion(ids, [-3.0] * len(ids), "stop") for ids in tokens]
-        group = Group(1, slot, 0, Prompt(str(slot), "text"), prompt, 0, completions, [""] * len(lengths))
-        group.stages["raw"] = list(rewards)
-        groups.append(group)
-    take_advantages(groups, config)
-    settle_zero_std(groups, config)
-    return groups
+        scores, texts = list(map(Score, rewards)), [""] * len(lengths)
+        groups.append(
+            ScoredGroup(1, slot, 0, Prompt(str(slot), "text"), prompt, 0, completions, texts, scores)
+        )
+    return with_advantages(groups, Shaper(config))
 
 
 def gradient(learner, *specs):
     """The step's gradient as one vector, and its metrics. Each rank takes its share of the groups."""
     groups = make_groups(learner.config, *specs)[learner.world.rank :: learner.world.size]
     batches, _ = learner.micro_batches(groups)
-    metrics = learner.backward(batches)
+    metrics, _ = learner.backward(batches)
     vector = torch.cat([whole(parameter.grad).flatten() for parameter in learner.parameters])
     learner.optimizer.zero_grad()
     return vector, metrics

@@ -13,13 +13,13 @@ import torch.distributed as dist
 import grpo
 import train
 from grpo.learner import Learner
-from grpo.loop import Trainer
+from grpo.model.selfcheck import check_sync
+from grpo.model.tokens import Codec
+from grpo.model.weights import export
 from grpo.rollout.local import LocalSampler
-from grpo.selfcheck import check_sync
-from grpo.tokens import Codec
+from grpo.rollout.pipeline import Rollouts
+from grpo.runtime.world import TIMEOUT, joined
 from grpo.types import RunError
-from grpo.weights import export
-from grpo.world import TIMEOUT, joined
 from judge.types import JudgeError
 from tests.support.models import PROMPTS, gradient, letter_a, make_groups, make_learner, tiny_config
 from tests.support.recipes import dishes
@@ -90,7 +90,9 @@ def recipes(model, writer, world):
 
     # Short only while the ranks sample and judge, so that a busy machine trips nothing else.
     with (
-        patch.object(Trainer, "rollouts", with_timeout(Trainer.rollouts, timedelta(seconds=SHORT_TIMEOUT))),
+        patch.object(
+            Rollouts, "_sample_step", with_timeout(Rollouts._sample_step, timedelta(seconds=SHORT_TIMEOUT))
+        ),
         patch.object(Learner, "learn", with_timeout(Learner.learn, TIMEOUT)),
     ):
         run(f"{POLICY} --model {model} --judge openai:busy --steps 1 --out waited")
@@ -131,7 +133,7 @@ def main(model, writer):
         learner = make_learner(model, world)
         check_sync(
             learner.policy,
-            LocalSampler(learner.policy, learner.sampling, world.device),
+            LocalSampler(learner.policy, world.device),
             Codec(learner.config),
             world,
         )
@@ -144,7 +146,7 @@ def main(model, writer):
         if world.rank == 1:
             learner.policy.register_forward_hook(poison)
         groups = make_groups(learner.config, SHORT, LONG)[world.rank :: 2]
-        found["updates"] = world.gather(learner.learn(1, groups)["updates"])
+        found["updates"] = world.gather(learner.learn(1, groups).metrics["updates"])
 
         for name, settings in RUNS.items():
             grpo.train(tiny_config(model, out=name, steps=2, **settings), PROMPTS, letter_a)

@@ -1,10 +1,10 @@
 """Group records from chosen scores, made by the loop's own functions. No model is needed."""
 
 from grpo.config import Config
-from grpo.diagnose import explain
-from grpo.record import group_record
-from grpo.shaping import Shaper, advantages_of
-from grpo.types import Completion, Group, Prompt, Score
+from grpo.diagnosis.diagnose import explain
+from grpo.run.record import group_record
+from grpo.shaping import Shaper, with_advantages
+from grpo.types import Completion, Prompt, Score, ScoredGroup
 
 TEXTS = ["the cat sat", "a dog ran far", "why not", "red is a colour"]
 DEAD, LIVE = [0.5] * 4, [0.0, 0.2, 0.7, 1.0]
@@ -19,9 +19,7 @@ def record_of(scores, shaper=None, *, texts=TEXTS, task="default", stratum="", s
     scores = [score if isinstance(score, Score) else Score(score) for score in scores]
     completions = [Completion([1] * 5, [], end)] * len(scores)
     prompt = Prompt("p", "text", task, stratum)
-    group = Group(1, slot, attempt, prompt, [1], 0, completions, texts[: len(scores)], scores)
-    group.stages, group.normaliser = shaper.shape(task, [score.value for score in scores])
-    group.advantages = advantages_of(list(group.stages.values())[-1], task, shaper.config)
-    record = group_record(group)
+    group = ScoredGroup(1, slot, attempt, prompt, [1], 0, completions, texts[: len(scores)], scores)
+    record = group_record(with_advantages([group], shaper)[0], {})
     explain([record], shaper.config)
     return record

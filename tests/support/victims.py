@@ -15,10 +15,13 @@ from unittest.mock import patch
 
 import torch
 
-from grpo import cli, folder, loop, sft, weights
+from grpo import loop, sft
 from grpo.api import function_job
-from grpo.policy import Policy
-from grpo.tokens import Codec
+from grpo.model import weights
+from grpo.model.policy import Policy
+from grpo.model.tokens import Codec
+from grpo.run import folder
+from grpo.runtime import cli
 from grpo.types import Prompt, RunError
 from tests.support import ROOT, dev_of, groups_of, metrics_of
 from tests.support.models import PROMPTS, letter_a, saved_weights, tiny_config
@@ -44,7 +47,7 @@ def train(model, method="grpo", hook=lambda step, dev: None, **settings):
     codec = Codec(tiny_config(model, **{"out": "run", "resume": True} | SETTINGS | settings))
     if method == "sft":
         own, dev = ([Prompt(text, text, target=text[::-1][:4]) for text in texts] for texts in (PROMPTS, DEV))
-        return sft.run(sft.job(own, {}, codec, dev), codec)
+        return loop.run(sft.job(own, {}, codec, dev), codec)
     own, dev = ([(text, text) for text in texts] for texts in (PROMPTS, DEV))
     return loop.run(function_job(codec.config, own, [reward], (), codec.screen, dev), codec)
 
@@ -172,7 +175,7 @@ def interrupted_twice(rank):
         os.kill(os.getpid(), signal.SIGINT)
         time.sleep(3600)
 
-    importlib.import_module("grpo.checkpoint").write_tensors = hanging
+    importlib.import_module("grpo.run.checkpoint").write_tensors = hanging
     return lambda step, dev: step == 2 and os.kill(os.getpid(), signal.SIGINT)
 
 

@@ -1,0 +1,1 @@
+"""Reading tables: the user's own, and those that our commands write."""

@@ -1,0 +1,131 @@
+"""The files that the user's own table stands for: a file, a folder, or OWNER/NAME[:CONFIG][:SPLIT]."""
+
+import glob
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from data.tables.files import NAMED_TABLE, is_table, tables_in
+from data.types import DataError
+
+HELD_OUT = ("test", "holdout", "validation", "valid", "val", "dev", "eval")
+"""In the order in which one is taken for the holdout."""
+
+_HUB_ID = re.compile(r"(\w[\w.-]*)/(\w[\w.-]*)((?::[^:/]*){0,2})")
+_SPLIT = re.compile(rf"(?<![a-z])(train|{'|'.join(HELD_OUT)})(?![a-z])")
+_ANY_TABLE = ["*.jsonl", "*.json", "*.parquet", "*.csv", "*.tsv", "*.gz"]
+
+
+def files_of(spec: str, *, held_out: bool = False) -> list[Path]:
+    """The files to train on; or those of a test or validation split beside them, if there is one."""
+    path = Path(spec).expanduser()
+    if path.is_dir():
+        splits = _by_name(path, tables_in(path))
+        return splits.get(_choose(spec, splits, "", held_out), [])
+    if path.exists():
+        return [] if held_out else [path]
+    hub = _HUB_ID.fullmatch(spec)
+    if not hub or NAMED_TABLE.match(hub[2]) or Path(hub[1]).is_dir():
+        raise DataError(f"cannot read {spec}: there is no such file or folder.")
+    try:
+        return _from_hub(spec, f"{hub[1]}/{hub[2]}", hub[3].split(":")[1:], held_out)
+    except DataError:
+        raise
+    except (OSError, ValueError) as error:
+        reason = (str(error) or repr(error)).splitlines()[0].rstrip(".")
+        raise DataError(
+            f"cannot read {spec}: there is no such file or folder. If it is a Hub id, check its spelling, "
+            f"the network and HF_TOKEN ({reason})."
+        ) from error
+
+
+def name_of(spec: str) -> str:
+    """What counts and records call the table."""
+    path = Path(spec).expanduser()
+    if not path.exists():
+        return re.sub(":+", "-", path.name).strip("-")
+    return path.resolve().name.lstrip(".").partition(".")[0]
+
+
+def _from_hub(spec: str, repository: str, words: list[str], held_out: bool) -> list[Path]:
+    """The data set's card says which files a config and a split have. Without that, their names do."""
+    from huggingface_hub import snapshot_download
+
+    def fetch(patterns: list[str]) -> Path:
+        wider = [pattern.replace("**/", "*") for pattern in patterns]
+        return Path(snapshot_download(repository, repo_type="dataset", allow_patterns=wider))
+
+    configs = _configs(spec, fetch(["README.md"]) / "README.md")
+    if len(words) == 1:
+        named = words[0] in configs or (not configs and words[0] not in ("train", *HELD_OUT))
+        words = [words[0], ""] if named else ["", words[0]]
+    config, split = words or ("", "")
+    if not configs:
+        inner = "" if config == "default" else config
+        folder = fetch([f"{inner}/*"] if inner else _ANY_TABLE) / inner
+        splits = _by_name(folder, tables_in(folder))
+        return splits.get(_choose(spec, splits, split, held_out), [])
+    if (config := config or "default") not in configs:
+        raise DataError(f"{spec}: name a config, as {repository}:CONFIG. It has {', '.join(configs)}.")
+    if not (split := _choose(spec, configs[config], split, held_out)):
+        return []
+    patterns = [p for p in configs[config][split] if ".." not in p and not p.startswith("/")]
+    folder = fetch(patterns)
+    found = {folder / file for p in patterns for file in glob.glob(p, root_dir=folder, recursive=True)}
+    if not (files := sorted(filter(is_table, found))):
+        raise DataError(
+            f"{spec}: no JSON, Parquet or CSV file of its split {split} could be fetched. "
+            "Check the network, or save the split as a file."
+        )
+    return files
+
+
+def _configs(spec: str, card: Path) -> dict[str, dict[str, list[str]]]:
+    """File patterns, by config and split. The default config is also there as `default`."""
+    from huggingface_hub.repocard import metadata_load
+
+    configs: dict[str, dict[str, list[str]]] = {}
+    try:
+        listed = ((card.is_file() and metadata_load(card)) or {}).get("configs") or []
+        for config in (config for config in listed if "data_files" in config):
+            splits = configs[str(config["config_name"])] = {}
+            for entry in _listed(config["data_files"]):
+                split, paths = ("train", entry) if isinstance(entry, str) else (entry["split"], entry["path"])
+                within = Path(config.get("data_dir") or "")
+                splits.setdefault(str(split), []).extend(str(within / path) for path in _listed(paths))
+            if config.get("default") or len(listed) == 1:
+                configs["default"] = splits
+    except (yaml.YAMLError, KeyError, TypeError, ValueError) as error:
+        raise DataError(f"{spec}: its card's `configs` cannot be read. Download its files.") from error
+    return configs
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _by_name(folder: Path, files: list[Path]) -> dict[str, list[Path]]:
+    """Files by the split in their names. A blood_test.csv is no split unless a train file is beside it."""
+    named = [_SPLIT.findall(str(file.relative_to(folder)).lower())[-1:] for file in files]
+    if ["train"] not in named and not all(named):
+        return {"train": files}
+    splits: dict[str, list[Path]] = {}
+    for file, name in zip(files, named, strict=True):
+        if name:  # Any other may hold the test questions.
+            splits.setdefault(name[0], []).append(file)
+    return splits
+
+
+def _choose(spec: str, splits: dict[str, Any], asked: str, held_out: bool) -> str:
+    if held_out:
+        return next((name for name in HELD_OUT if name in splits and "train" in splits and not asked), "")
+    if not asked and len(splits) == 1:
+        return next(iter(splits))
+    if (asked or "train") not in splits:
+        raise DataError(
+            f"{spec} has no split {asked or 'train'}, only {', '.join(splits)}. "
+            "Give a file, or a Hub id as OWNER/NAME:CONFIG:SPLIT."
+        )
+    return asked or "train"

@@ -1,0 +1,36 @@
+"""Bare questions, with no answers or rubric: a text, or a conversation."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from data.tables.columns import column_of, prompt_in
+from data.tables.files import QUESTION_COLUMNS
+from data.types import Example, Row, fingerprint
+
+
+def messages_of(row: Row, field: str = "prompt") -> list[dict[str, str]]:
+    turns = [row.inner(f"message {n}", turn) for n, turn in enumerate(row.need(field, list), 1)]
+    return [{"role": turn.text("role"), "content": str(turn.fields.get("content") or "")} for turn in turns]
+
+
+def transcript(messages: Sequence[dict[str, str]]) -> str:
+    if len(messages) == 1:
+        return messages[0]["content"].strip()
+    return "\n\n".join(f"{turn['role'].capitalize()}: {turn['content'].strip()}" for turn in messages)
+
+
+def question_in(row: Row, dataset: str = "", names: Sequence[str] = QUESTION_COLUMNS) -> Example:
+    """The row's question, from the first of these columns that is filled in."""
+    if isinstance(row.fields.get(column := column_of(row, *names)), int | float):
+        prompt: Any = row.text(column)
+    else:
+        prompt = prompt_in(row, *names)
+    meta = {}
+    if not isinstance(prompt, str):
+        meta["messages"] = [{"role": turn["role"], "content": turn["content"]} for turn in prompt]
+    if not (question := transcript(meta["messages"]) if meta else prompt.strip()):
+        raise row.error(f"`{column}` is blank. Fill it in, or remove the row.")
+    given = column_of(row, "id", "prompt_id")
+    return Example(
+        row.text(given) if given else fingerprint(question)[:16], question, meta=meta, dataset=dataset
+    )

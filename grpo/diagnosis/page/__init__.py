@@ -1,0 +1,1 @@
+"""The parts of report.html. `grpo.report` puts them together."""

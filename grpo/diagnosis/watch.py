@@ -1,0 +1,102 @@
+"""What the running job says about its groups: the first steps in detail, then only what goes wrong."""
+
+from collections import Counter, deque
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from grpo.diagnosis.health import Health, Tally, composition, first_draws
+
+Record = Mapping[str, Any]
+
+DETAILED_STEPS = 20
+DEAD_STEPS, DEAD_GROUPS, DEAD_SHARE = 5, 10, 0.9
+"""A task is dead if that share of its groups is, in its last 5 steps, or in as many as hold 10 groups."""
+REMINDER_STEPS = 50
+
+
+class Watch:
+    def __init__(self) -> None:
+        self.health = Health()
+        self.recent: dict[str, deque[list[Record | None]]] = {}
+        """By task and step, each group's finding; None for a live one."""
+        self.warned_at: dict[str, int] = {}
+        self.told: set[tuple[str, ...]] = set()
+
+    def lines(self, step: int, records: Sequence[Record]) -> Iterator[str]:
+        self.health.add(records)
+        by_task: dict[str, list[Record]] = {}
+        for record in first_draws(records):
+            by_task.setdefault(record["task"], []).append(record)
+        if step <= DETAILED_STEPS:
+            for task, own in sorted(by_task.items()):
+                yield from self._detail(task, own)
+            if line := composition(records):
+                yield f"  {line}"
+        for task, own in sorted(by_task.items()):
+            yield from self._dead(step, task, own)
+        for part in self.health.parts.found():
+            whole = self.health.by_task[part.task]
+            # If nothing at all varies, the task's own warning says more.
+            if whole.dead < whole.groups and self._is_news("part", part.task, part.name):
+                yield f"{'note' if part.doubtful else 'warning'}: {part.line}"
+
+    def closing(self, run: Path) -> list[str]:
+        """What the steps of this process show as a whole, if anything is amiss."""
+        found = [*self.health.missed(), *self.health.lopsided()] if self.health.steps >= DEAD_STEPS else []
+        lines = [f"note: over the last {self.health.steps} steps, {line}" for line in found]
+        return [*lines, f"For the causes: python eval.py why {run}"] if lines else []
+
+    def _detail(self, task: str, records: Sequence[Record]) -> Iterator[str]:
+        tally = Tally()
+        for record in records:
+            tally.add(record)
+        strata = Counter(record["stratum"] for record in records if record["stratum"])
+        line = f"  {task}: {len(records)} group{'s' * (len(records) > 1)}"
+        if strata:
+            line += f" ({', '.join(f'{count} {name}' for name, count in sorted(strata.items()))})"
+        if (std := tally.mean("reward_std")) is not None:
+            line += f", std {std:.3g}"
+        shaped = [r["advantages"]["std"] for r in records if len(r["stages"]) > 1]
+        if shaped := [std for std in shaped if std is not None]:
+            line += f" ({fmean(shaped):.3g} {records[0]['stages'][-1]['name']})"
+        if tally.near:
+            line += f", {tally.near} near the threshold"
+        dead: dict[str, list[Record]] = {}
+        for record in records:
+            if record["cause"]:
+                dead.setdefault(record["cause"]["cause"], []).append(record)
+        causes = [
+            f"{cause} (slot{'s' * (len(own) > 1)} {' '.join(str(record['slot']) for record in own)})"
+            for cause, own in dead.items()
+        ]
+        yield f"{line}; dead: {', '.join(causes)}" if dead else line
+        for cause, (record, *_) in dead.items():
+            if self._is_news("cause", task, cause):
+                yield f"    {cause}, slot {record['slot']}: {record['cause']['evidence']}"
+
+    def _dead(self, step: int, task: str, records: Sequence[Record]) -> Iterator[str]:
+        window = self.recent.setdefault(task, deque())
+        window.append([record["cause"] for record in records])
+        while len(window) > DEAD_STEPS and sum(map(len, window)) - len(window[0]) >= DEAD_GROUPS:
+            window.popleft()
+        groups = sum(map(len, window))
+        dead = [finding for findings in window for finding in findings if finding]
+        if len(dead) < groups / 2:
+            self.warned_at.pop(task, None)
+        due = task not in self.warned_at or step - self.warned_at[task] >= REMINDER_STEPS
+        if due and len(window) >= DEAD_STEPS and len(dead) >= DEAD_SHARE * groups:
+            self.warned_at[task] = step
+            ((cause, count),) = Counter(finding["cause"] for finding in dead).most_common(1)
+            latest = next(finding for finding in reversed(dead) if finding["cause"] == cause)
+            yield (
+                f"warning: task {task} has been dead for {len(window)} steps: {len(dead)} of its {groups} "
+                f"groups were zero-std. Main cause: {cause} ({count}).\n"
+                f"  {latest['evidence']}\n  {latest['advice']}"
+            )
+
+    def _is_news(self, *what: str) -> bool:
+        news = what not in self.told
+        self.told.add(what)
+        return news

@@ -1,0 +1,91 @@
+"""How `why` writes: within 100 columns, and with nothing in it that a terminal would act on."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+
+from rich.cells import cell_len, set_cell_size
+from rich.text import Text
+
+from grpo.runtime import display
+from grpo.runtime.output import Cell, Table, text_of
+
+WIDTH = 100
+LABEL = 28
+
+
+class Figure(float):
+    """A number with its wording for the terminal. Files get the number."""
+
+    shown: str
+
+
+def figure(value: float | None, shown: str) -> Figure | None:
+    if value is None:
+        return None
+    number = Figure(value)
+    number.shown = shown
+    return number
+
+
+def percent(share: float) -> str:
+    """Only none reads as 0%, and only all as 100%."""
+    return "<1%" if 0 < share <= 0.005 else ">99%" if 0.995 <= share < 1 else f"{share:.0%}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def safe(text: str) -> str:
+    """Control characters, line ends and lone surrogates are spelled out, as in Python."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def clip(text: str, width: int) -> str:
+    text = safe(text)
+    return text if cell_len(text) <= width else set_cell_size(text, width - 3) + "..."
+
+
+def shown(cell: Cell) -> str:
+    if isinstance(cell, Figure):
+        return cell.shown
+    return f"{cell:,}" if isinstance(cell, int) else text_of(cell)
+
+
+def paragraph(text: str, first: str = "", style: str = "") -> None:
+    """Wrapped, with later lines under the end of `first`. A flag is never broken."""
+    lines = Text(safe(text)).wrap(display.console, WIDTH - cell_len(first))
+    for index, line in enumerate(lines):
+        start = " " * cell_len(first) if index else first
+        if os.environ.get("RANK", "0") == "0":
+            display.console.print((start + line.plain).rstrip(), style=style, soft_wrap=True)
+
+
+def heading(text: str) -> None:
+    display.say("")
+    paragraph(text, style="bold")
+
+
+def grid(rows: Sequence[Sequence[str]], left: int = 1) -> None:
+    """Columns at their natural width. The first `left` of them hold words, and the others numbers."""
+    cells = [[clip(cell, LABEL) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
+        padded = [c + gap if i < left else gap + c for i, (c, gap) in enumerate(zip(row, gaps, strict=True))]
+        display.say(("  " + "  ".join(padded)).rstrip())
+
+
+def show(table: Table, left: int = 1) -> None:
+    heading(table.title)
+    if table.rows:
+        grid([table.header, *([shown(cell) for cell in row] for row in table.rows)], left)
+    for note in table.notes:
+        paragraph(note, "  ")
+
+
+def made_safe(table: Table) -> Table:
+    """For a file, which may well be printed."""
+    rows = [[safe(cell) if isinstance(cell, str) else cell for cell in row] for row in table.rows]
+    return replace(table, title=safe(table.title), rows=rows, notes=list(map(safe, table.notes)))

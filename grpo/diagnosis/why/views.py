@@ -1,0 +1,183 @@
+"""The pages of `why`: a whole run, one step, a replay, a supervised run and one without steps."""
+
+import re
+import shlex
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from grpo.config import Config
+from grpo.diagnosis import replay
+from grpo.diagnosis.health import Health, composition
+from grpo.diagnosis.why import replay_report, sections, trace
+from grpo.diagnosis.why import text as why_text
+from grpo.diagnosis.why.survey import Survey
+from grpo.diagnosis.why.text import counted, paragraph, safe
+from grpo.run.history import History
+from grpo.run.record import Record
+from grpo.runtime.display import say
+from grpo.runtime.output import Cell, Table
+from grpo.shaping import check_tasks
+
+_REPLAYABLE_ADVICE = re.compile(
+    r"--zero-std-threshold [-\d.e]*\d|--normaliser none|--task-scale( \w+=[-\d.e]*\d)+"
+)
+
+
+@dataclass
+class Page:
+    """Shows sections, and keeps them for --output."""
+
+    history: History
+    results: dict[str, Any]
+    tables: list[Table] = field(default_factory=list)
+
+    def verdict(self, table: Table, step: int | None = None) -> None:
+        history, done = self.history, max(self.history.files, default=0)
+        self.tables.append(table)
+        self.results["verdict"] = [dict(zip(table.header, row, strict=True)) for row in table.rows]
+        sections.show_verdict(table)
+        scope = (
+            f"{done:,} of {counted(history.config.steps, 'step')} recorded"
+            if step is None
+            else f"step {step}"
+        )
+        paragraph(f"({history.run}, {scope})", " " * 11, "dim")
+
+    def table(self, table: Table, left: int = 1) -> None:
+        self.tables.append(table)
+        why_text.show(table, left)
+
+    def causes(self, survey: Survey, changes: dict[str, int]) -> None:
+        causes = survey.causes(changes)
+        self.tables.append(sections.cause_table(causes))
+        self.results["causes"] = list(map(asdict, causes))
+        sections.show_causes(causes, changed=bool(changes))
+
+    def findings(self, lines: Sequence[str]) -> None:
+        self.tables.append(Table("Findings", ["finding"], [[line] for line in lines]))
+        self.results["findings"] = list(lines)
+        sections.show_findings(lines)
+
+    def group(self, record: Record, config: Config, recorded: Record | None = None) -> None:
+        rows = trace.stages(record, config, recorded)
+        self.tables.append(trace.table(record, rows))
+        self.results.setdefault("groups", []).append(record | ({"passes": None} if recorded else {}))
+        trace.show(record, rows)
+
+
+def whole_run(page: Page) -> None:
+    history, survey, recent = page.history, Survey(), Health()
+    for step, records in history.steps():
+        survey.add(step, records)
+    changes = survey.changes()
+    for step in (step for step in history.files if changes and step >= min(changes.values())):
+        recent.add([r for r in history.step(step) if r["task"] in changes and step >= changes[r["task"]]])
+
+    metrics = history.metrics()
+    page.verdict(sections.verdict(survey, changes, recent, metrics))
+    page.causes(survey, changes)
+    suffixes = {task: f" since {step}" for task, step in changes.items()}
+    page.table(sections.health_table([(survey.health, {}), (recent, suffixes)]))
+    moves = sections.from_metrics(metrics, skip="loss")
+    page.findings([*sections.findings(survey, history.config), *moves])
+    page.results |= _figures(survey.health) | {"changed_at": changes, "since_change": _figures(recent)}
+    _suggest(history, page.results["causes"])
+
+
+def _suggest(history: History, causes: Sequence[dict[str, Any]]) -> None:
+    """What to run next. These lines are not wrapped, so that they can be copied."""
+    why = f"  eval.py why {shlex.quote(str(history.run))}"
+    top: dict[str, Any] = causes[0] if causes else {"step": max(history.files), "slot": 0}
+    say("\nTrace a group:\n" + safe(f"{why} --step {top['step']} --slot {top['slot']}"))
+    if setting := _REPLAYABLE_ADVICE.search(top.get("advice", "")):
+        say("Try a setting on the recorded groups:\n" + safe(f"{why} {setting[0]}"))
+
+
+def one_step(page: Page, step: int, slot: int | None) -> None:
+    records, survey = page.history.step(step), Survey()
+    survey.add(step, records)
+    causes, dead = survey.causes({}), sum(tally.dead for tally in survey.health.by_task.values())
+    text = f"{dead} of {counted(survey.groups, 'group')} dead"
+    text += ": " * bool(causes) + ", ".join(f"{cause.cause} ({cause.groups})" for cause in causes)
+    page.verdict(Table("Verdict", ["verdict", "reason"], [[f"Step {step}", f"{text}."]]))
+    page.results["causes"] = list(map(asdict, causes))
+    if slot is None:
+        if len(causes) > 1:  # The trace below tells of a single one.
+            page.causes(survey, {})
+        page.table(replace(trace.step_table(records), notes=[*filter(None, [composition(records)])]), left=3)
+        slot = min(records, key=lambda record: (not record["cause"], not record.get("near")))["slot"]
+    for record in records:
+        if record["slot"] == slot:
+            page.group(record, page.history.config)
+
+
+def replayed(page: Page, plan: replay.Replay, step: int | None, slot: int | None) -> None:
+    history, comparison, tasks = page.history, replay_report.Comparison(), set()
+    for number, old, new in replay.steps(history, plan, step or max(history.files)):
+        tasks |= {record["task"] for record in old}
+        if step in (None, number):
+            comparison.add(number, old, new)
+    tasks |= {*history.config.by_task("task_scale"), *history.config.by_task("task_weight")}
+    check_tasks(plan.config, tasks)
+
+    page.verdict(replay_report.verdict(comparison), step)
+    page.table(replay_report.settings(plan))
+    before, after = comparison.before.health, comparison.after.health
+    page.results |= {"replayed": plan.changed, "not_replayed": plan.not_replayed}
+    page.results |= {"come_alive": comparison.turned["come alive"], "die": comparison.turned["die"]}
+    page.results |= {
+        "advantages_changed": comparison.moved,
+        "before": _figures(before),
+        "after": _figures(after),
+    }
+    if step is None:
+        page.table(replay_report.cause_table(comparison))
+        suffixes = [dict.fromkeys(tasks, suffix) for suffix in (" recorded", " replayed")]
+        page.table(sections.health_table([(before, suffixes[0]), (after, suffixes[1])]))
+        return
+    pairs = list(zip(old, new, strict=True))
+    if slot is None:
+        page.table(trace.step_table(new, old), left=4)
+        slot = min(pairs, key=lambda p: (bool(p[0]["cause"]) == bool(p[1]["cause"]), not p[1]["cause"]))[0][
+            "slot"
+        ]
+    for was, now in pairs:
+        if was["slot"] == slot:
+            page.group(now, plan.config, was)
+
+
+def supervised(page: Page, step: int | None, slot: int | None) -> None:
+    history = page.history
+    tasks: dict[str, dict[str, int]] = {}
+    for _, records in history.steps():
+        for record in records:
+            tasks.setdefault(record["task"], {})[record["id"]] = hash(record["texts"][0])
+    text = "This run learns from demonstrations, so it has no rewards and no dead groups."
+    page.verdict(Table("Verdict", ["verdict", "reason"], [["Supervised", text]]), step)
+    rows: list[list[Cell]] = [
+        [task, len(own), len(set(own.values())), max(Counter(own.values()).values())]
+        for task, own in sorted(tasks.items())
+    ]
+    note = "A model that is taught few distinct targets starts GRPO in template collapse."
+    page.table(Table("Targets", ["task", "prompts", "distinct targets", "most alike"], rows, [note]))
+    page.findings(list(sections.from_metrics(history.metrics(), skip="")))
+    if step is not None:
+        record = next(record for record in history.step(step) if slot in (None, record["slot"]))
+        page.results["groups"] = [record]
+        trace.show_texts(record)
+
+
+def empty(page: Page) -> None:
+    rows = page.history.metrics()
+    if rows:
+        text = f"{counted(len(rows), 'step')} ran, but groups/ holds no whole step to diagnose."
+    else:
+        text = "No step has finished. If the job has ended, its last lines say why, and --resume goes on."
+    page.verdict(Table("Verdict", ["verdict", "reason"], [["No groups", text]]))
+    page.findings(list(sections.from_metrics(rows, skip="")))
+
+
+def _figures(health: Health) -> dict[str, Any]:
+    return {"tasks": health.tasks(), "strata": health.strata()}

@@ -1,0 +1,1 @@
+"""Reward functions in TRL's and verl's forms, called under a time limit."""

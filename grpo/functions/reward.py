@@ -1,0 +1,193 @@
+"""The user's own reward functions: calling them, reading what they return, and summing it."""
+
+import asyncio
+import hashlib
+import inspect
+import json
+import math
+import os
+import sysconfig
+import traceback
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from grpo.config import Config
+from grpo.functions import deadline
+from grpo.functions.forms import VERL, Function, RewardFunction
+from grpo.types import Group, Prompt, RunError, Score
+
+LONGEST_EXTRA = 2000
+"""Characters of a recorded text."""
+
+Parts = dict[str, Any]
+
+
+class FunctionReward:
+    """The weighted sum of several functions' values.
+
+    None from one function means that it does not apply to that completion. A completion is unscored
+    if every function gives None, or if any gives NaN or an infinity. A score's parts hold each function's
+    value under its name, and whatever else it reports under `name/key`.
+    """
+
+    def __init__(
+        self,
+        functions: Sequence[RewardFunction],
+        weights: Sequence[float],
+        prompts: Sequence[Prompt],
+        config: Config,
+        rows: int,
+    ) -> None:
+        """`prompts` are those that it will score, and `rows` is how many make an epoch."""
+        if not functions:
+            raise RunError("no reward function was given.")
+        if weights and (len(weights) != len(functions) or not all(map(math.isfinite, weights))):
+            raise RunError(
+                f"--reward-weights needs one finite number for each of {len(functions)} functions."
+            )
+        self.weights = list(weights) or [1.0] * len(functions)
+        self.config, self.rows = config, rows
+        self.functions: dict[str, Function] = {}
+        for index, function in enumerate((Function(given, prompts) for given in functions), 1):
+            name = function.name
+            while name in self.functions:
+                name += f"_{index}"
+            self.functions[name] = function
+        self.all_async = all(function.is_async for function in self.functions.values())
+
+    def __call__(self, group: Group) -> list[Score]:
+        scores = []
+        for each in zip(*(self._parts(name, group) for name in self.functions), strict=True):
+            parts = {name: value for own in each for name, value in own.items()}
+            pairs = zip(self.weights, (parts[name] for name in self.functions), strict=True)
+            terms = [weight * value for weight, value in pairs if value is not None]
+            scores.append(Score(sum(terms) if terms else None, parts))
+        return scores
+
+    def version(self) -> str:
+        """A hash of the files that the functions are written in, as far as Python knows them."""
+        digest = hashlib.sha256()
+        for function in self.functions.values():
+            with suppress(TypeError, OSError):
+                digest.update(Path(inspect.getfile(function.written)).read_bytes())
+        return digest.hexdigest()[:16]
+
+    def _parts(self, name: str, group: Group) -> list[Parts]:
+        function, size = self.functions[name], len(group.texts)
+        place, seconds = f"the reward function {name}, on {group.prompt.id},", self.config.reward_timeout
+        metrics, columns = defaultdict[str, list[float]](list), defaultdict[str, list[Any]](list)
+        given = {
+            "trainer_state": self._state(group.step) if "trainer_state" in function.wanted else None,
+            "log_metric": lambda name, value: metrics[name].append(float(value)),
+            "log_extra": lambda column, values: columns[column].extend(values),
+        }
+        try:
+            results = _results(function, function.calls(group, given), size, seconds, place)
+        except deadline.Late as error:
+            raise RunError(
+                f"{place} had not returned after {seconds:g} seconds{_where(error)}. "
+                "Mend it, or raise --reward-timeout."
+            ) from error
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:  # Some libraries' timeouts are no Exception.
+            raise RunError(f"{place} raised {_shown(error)}{_where(error)}.") from error
+
+        parts = []
+        with suppress(AttributeError, KeyError, TypeError, ValueError, RuntimeError, OverflowError):
+            parts = [_read(name, item) for item in (results if function.form is VERL else _items(results[0]))]
+        if len(parts) != size:
+            if function.form is VERL:
+                raise RunError(
+                    f"{place} must return a number or a dict with a `score`, not {_shown(results)}."
+                )
+            raise RunError(f"{place} must return {size} numbers, not {_shown(results[0])}.")
+        for key, values in (columns | {key: [fmean(v)] * size for key, v in metrics.items()}).items():
+            if len(values) != size:
+                raise RunError(f"{place} must give log_extra {size} values of `{key}`, not {len(values)}.")
+            for own, value in zip(parts, values, strict=True):
+                own[f"{name}/{key}"] = _recordable(value)
+        return parts
+
+    def _state(self, step: int) -> Any:
+        from transformers import TrainerState
+
+        share = self.config.prompts_per_step / self.rows
+        return TrainerState(
+            global_step=step - 1,
+            max_steps=self.config.steps,
+            epoch=(step - 1) * share,
+            num_train_epochs=math.ceil(self.config.steps * self.config.prompts_per_step / self.rows),
+            is_world_process_zero=os.environ.get("RANK", "0") == "0",
+            is_local_process_zero=os.environ.get("LOCAL_RANK", "0") == "0",
+        )
+
+
+def _results(function: Function, calls: list[dict[str, Any]], size: int, seconds: float, place: str) -> Any:
+    """What each call returned. All of the user's code runs here, under the time limit."""
+
+    def call(keywords: dict[str, Any]) -> Any:
+        return whole(function.call(**keywords))
+
+    def whole(result: Any) -> Any:
+        return list(islice(result, size + 1)) if isinstance(result, Iterator) else result
+
+    async def finish(start: Any) -> Any:
+        return whole(await start) if inspect.isawaitable(start) else start
+
+    async def together(starts: Iterable[Any]) -> list[Any]:
+        return await asyncio.gather(*map(finish, starts))
+
+    if function.is_async:
+        return deadline.wait_for(together(map(call, calls)), seconds, place)
+    results = [deadline.call(partial(call, keywords), seconds, place) for keywords in calls]
+    if any(map(inspect.isawaitable, results)):  # A plain wrapper around an async function.
+        return deadline.wait_for(together(results), seconds, place)
+    return results
+
+
+def _items(result: Any) -> list[Any]:
+    """Nothing, if it would give numbers that are not the completions' in order."""
+    return [] if isinstance(result, Mapping | Set | bytes) else list(result)
+
+
+def _read(name: str, item: Any) -> Parts:
+    extras = dict(item) if isinstance(item, Mapping) else {"score": item}
+    score = extras.pop("score")
+    return {name: None if score is None else _number(score)} | {
+        f"{name}/{key}": _recordable(value) for key, value in extras.items()
+    }
+
+
+def _number(value: Any) -> float:
+    if isinstance(value, str):  # numpy's strings have a __float__.
+        raise TypeError
+    return float(value.__float__())
+
+
+def _recordable(value: Any) -> float | str | None:
+    """A number, which becomes a metric too, or a bounded text that UTF-8 can hold."""
+    with suppress(AttributeError, TypeError, ValueError, RuntimeError, OverflowError):
+        return None if value is None else _number(value)
+    with suppress(TypeError, ValueError):
+        value = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return str(value)[:LONGEST_EXTRA].encode(errors="replace").decode()
+
+
+def _shown(value: object) -> str:
+    return " ".join(repr(value).split())[:300]
+
+
+def _where(error: BaseException) -> str:
+    """The innermost line of the user's own code, or else of a library that it called."""
+    ours, python = str(Path(__file__).parents[1]) + os.sep, sysconfig.get_path("stdlib") + os.sep
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(ours)]
+    installed = [f for f in frames if "-packages" + os.sep in f.filename]
+    own = [f for f in frames if f not in installed and not f.filename.startswith((python, "<frozen"))]
+    return "".join(f" at {frame.filename} line {frame.lineno}" for frame in (own or installed)[-1:])

@@ -1,0 +1,1 @@
+"""The model: loading, adapters, sharding, attention, log-probs, tokens and export."""

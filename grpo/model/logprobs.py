@@ -1,0 +1,130 @@
+"""Log-probs of completion tokens: the shared-prompt pass, and the plain pass that it must equal.
+
+Both take a list of (prompt, completion) id lists and return log-probs and entropies as [tokens],
+the completions end to end.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from grpo.model import attention
+
+Pair = tuple[list[int], list[int]]
+
+HEAD_CHUNK = {"cpu": 128, "cuda": 1024}
+"""Positions whose logits exist at one time."""
+
+_NEVER = -1e9  # Not -inf, whose product with a probability of 0 is NaN in the entropy.
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """Everything that turns logits into the distribution that is sampled and trained."""
+
+    temperature: float
+    """0 is greedy, for evaluation only."""
+    max_new_tokens: int
+    min_new_tokens: int = 0
+    stop_ids: tuple[int, ...] = ()
+
+    def log_softmax(self, logits: Tensor, places: Tensor) -> Tensor:
+        """Logits [n, vocabulary] at the completion places [n] -> float32 log-probs."""
+        logits = logits.float()
+        if self.temperature not in (0, 1):
+            logits = logits / self.temperature
+        if self.min_new_tokens:
+            stops, too_early = places.new_tensor(self.stop_ids), places < self.min_new_tokens
+            logits = logits.index_add(1, stops, (too_early * _NEVER)[:, None].expand(-1, len(stops)))
+        return logits.log_softmax(-1)
+
+
+def plain_pass(
+    model: Any, pairs: Sequence[Pair], sampling: Sampling, *, entropy_grad: bool
+) -> tuple[Tensor, Tensor]:
+    """One padded row a completion, through the model's own forward. The oracle and the fallback."""
+    rows = [prompt + completion[:-1] for prompt, completion in pairs]
+    width = max(map(len, rows))
+    ids = torch.tensor([row + [0] * (width - len(row)) for row in rows], device=model.device)
+    mask = torch.tensor([[1] * len(row) + [0] * (width - len(row)) for row in rows], device=model.device)
+    logits = model(input_ids=ids, attention_mask=mask, use_cache=False).logits
+    picked = [logits[i, len(prompt) - 1 : len(rows[i])] for i, (prompt, _) in enumerate(pairs)]
+    return _token_stats(torch.cat(picked), *_targets(pairs, model.device), sampling, entropy_grad)
+
+
+def shared_pass(
+    model: Any,
+    pairs: Sequence[Pair],
+    sampling: Sampling,
+    *,
+    entropy_grad: bool,
+    kernel: Callable[..., Tensor] | None = None,
+) -> tuple[Tensor, Tensor]:
+    """One packed row in which neighbours with the same prompt share it; the head runs in chunks.
+
+    The prompt's last token opens each completion's stretch of the row. So every position of that
+    stretch predicts one completion token, and no other position needs the head.
+    """
+    ids: list[int] = []
+    positions: list[int] = []
+    predicting: list[int] = []
+    layout = []
+    for prompt, members in groupby(pairs, key=lambda pair: pair[0]):
+        completions = [completion for _, completion in members]
+        shared = len(prompt) - 1
+        ids += prompt[:-1]
+        positions += range(shared)
+        for completion in completions:
+            predicting += range(len(ids), len(ids) + len(completion))
+            ids += [prompt[-1], *completion[:-1]]
+            positions += range(shared, shared + len(completion))
+        layout.append((shared, [len(completion) for completion in completions]))
+
+    device = model.device
+    hidden = model.base_model(
+        input_ids=torch.tensor([ids], device=device),
+        position_ids=torch.tensor([positions], device=device),
+        attend=attention.shared_varlen(layout, device, kernel) if kernel else attention.shared_sdpa(layout),
+        use_cache=False,
+    ).last_hidden_state[0, predicting]
+
+    def head(hidden: Tensor, targets: Tensor, places: Tensor) -> tuple[Tensor, Tensor]:
+        logits = model.get_output_embeddings()(hidden)
+        return _token_stats(logits, targets, places, sampling, entropy_grad)
+
+    def through_frozen_head(hidden: Tensor, *rest: Tensor) -> tuple[Tensor, Tensor]:
+        """A token's log-prob depends on its own position only, so its slope is known at once."""
+        logp, entropy = head(leaf := hidden.detach().requires_grad_(), *rest)
+        (slope,) = torch.autograd.grad(logp.sum(), leaf)
+        return logp.detach() + ((hidden - leaf.detach()) * slope).sum(-1), entropy
+
+    size = HEAD_CHUNK[device.type]
+    chunks = zip(*(x.split(size) for x in (hidden, *_targets(pairs, device))), strict=True)
+    # Either way no logits are kept: a checkpointed chunk's are recomputed in the backward pass.
+    trained = entropy_grad or model.get_output_embeddings().weight.requires_grad
+    once = hidden.requires_grad and not trained
+    run = through_frozen_head if once else partial(checkpoint, head, use_reentrant=False)
+    stats = [run(*chunk) for chunk in chunks]
+    return torch.cat([logp for logp, _ in stats]), torch.cat([entropy for _, entropy in stats])
+
+
+def _targets(pairs: Sequence[Pair], device: torch.device) -> tuple[Tensor, Tensor]:
+    tokens = [token for _, completion in pairs for token in completion]
+    places = [place for _, completion in pairs for place in range(len(completion))]
+    return torch.tensor(tokens, device=device), torch.tensor(places, device=device)
+
+
+def _token_stats(
+    logits: Tensor, targets: Tensor, places: Tensor, sampling: Sampling, entropy_grad: bool
+) -> tuple[Tensor, Tensor]:
+    logprobs = sampling.log_softmax(logits, places)
+    logp = logprobs.gather(1, targets[:, None])[:, 0]
+    if not entropy_grad:
+        logprobs = logprobs.detach()
+    return logp, -(logprobs.exp() * logprobs).sum(-1)

@@ -1,0 +1,77 @@
+"""Write a run's result, or a checkpoint, as one model folder that needs no peft."""
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from grpo.run import folder, origin
+from grpo.runtime import cli
+from grpo.runtime.display import say
+from grpo.types import RunError
+
+
+@dataclass(frozen=True)
+class ExportConfig:
+    """Export"""
+
+    output: str = ""
+    """The folder to create."""
+    dtype: Literal["float32", "bfloat16"] = "float32"
+    """float32 is exact; bfloat16 is half the size, and better for a server that computes in it."""
+
+
+def main(arguments: list[str]) -> None:
+    usage = "%(prog)s export RUN|CHECKPOINT --output DIR [--dtype bfloat16]"
+    named = bool(arguments) and not arguments[0].startswith("-")
+    flags = cli.read_flags([ExportConfig], arguments[named:], usage=usage, about=__doc__)
+    config = cli.build(ExportConfig, flags)
+    if not (named and config.output):
+        raise RunError("export needs a run and a new folder: train.py export RUN --output DIR.")
+    source, output = (Path(path).expanduser().resolve() for path in (arguments[0], config.output))
+    if not source.is_dir():
+        raise RunError(f"{source} is not a folder. Name a run, or one of its checkpoints.")
+    source = folder.model_in(source)
+    if output.is_file() or (output.is_dir() and any(output.iterdir())):
+        raise RunError(f"--output {output} exists and is not an empty folder. Choose a new one.")
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=f".{output.name}.", dir=output.parent) as scratch:
+            _write(source, Path(scratch, "model"), config.dtype)
+            Path(scratch, "model").rename(output)  # Fails, should the folder have been filled meanwhile.
+    except OSError as error:
+        raise RunError(f"cannot write {output}: {error.strerror or error}. Change --output.") from error
+    say(f"The model of {source} is in {output}, in {config.dtype}.")
+
+
+def _write(source: Path, target: Path, dtype: str) -> None:
+    import torch
+    from safetensors import SafetensorError
+    from transformers import AutoTokenizer, GenerationConfig
+    from transformers.utils import logging
+
+    from grpo.model.loading import load_model
+    from grpo.model.tokens import unloadable
+
+    logging.disable_progress_bar()
+    run = next(filter(folder.is_run, source.parents[:2]), None)
+    start = None
+    if run:  # base/ is looked for here, because the adapter names it by a path from before any move.
+        start = str(run / "base") if (run / "base").is_dir() else folder.describe(run)["settings"]["model"]
+        if (source / "adapter_config.json").exists():
+            origin.check_start(run, folder.describe(run))
+    model = load_model(str(source), getattr(torch, dtype), start)
+    # The first release's checkpoints have no tokenizer.
+    words = str(source) if (source / "tokenizer_config.json").exists() else start or model.name_or_path
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(words, trust_remote_code=False)
+    except (OSError, ValueError) as error:
+        raise unloadable(words, error) from error
+    # save_pretrained refuses generation configs that from_pretrained accepts.
+    generation, model.generation_config = model.generation_config, GenerationConfig()
+    try:
+        model.save_pretrained(target)
+    except SafetensorError as error:
+        raise OSError(error) from error
+    generation.to_json_file(target / "generation_config.json")
+    tokenizer.save_pretrained(target)

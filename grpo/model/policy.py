@@ -1,0 +1,196 @@
+"""The model under training: LoRA, the reference, and FSDP2.
+
+Models stay in eval mode throughout. That turns off every dropout, also where a model holds the rate
+as a plain number, so the sampler, the policy and the reference see the same function.
+"""
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, cast
+
+import torch
+from peft import LoraConfig, get_peft_model
+from peft.tuners.lora import LoraLayer
+from torch import Tensor, nn
+from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
+from torch.distributed.fsdp import (
+    CPUOffloadPolicy,
+    FSDPModule,
+    MixedPrecisionPolicy,
+    OffloadPolicy,
+    fully_shard,
+)
+from torch.distributed.tensor import DTensor
+from torch.utils.checkpoint import checkpoint
+
+from grpo.config import Config
+from grpo.model import attention, linear
+from grpo.model.loading import load_model
+from grpo.model.logprobs import Pair, Sampling, plain_pass, shared_pass
+from grpo.model.shards import NeedsPlainLoad, ShardLoader
+from grpo.runtime.display import say
+from grpo.runtime.world import CPU, TIMEOUT, World
+from grpo.types import RunError
+
+
+def compute_dtype(config: Config, world: World) -> torch.dtype:
+    if config.dtype != "auto":
+        return torch.bfloat16 if config.dtype == "bfloat16" else torch.float32
+    native = world.on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.bfloat16 if native else torch.float32
+
+
+def whole(tensor: Tensor) -> Tensor:
+    """The full value of a tensor that may be sharded. A collective, if it is.
+
+    It lies on the device that computes, also where the shards are offloaded.
+    """
+    tensor = tensor.detach()
+    if not isinstance(tensor, DTensor):
+        return tensor
+    return cast(DTensor, tensor.to(tensor.device_mesh.device_type)).full_tensor()
+
+
+class Policy(nn.Module):
+    """A language model whose forward gives the log-probs and entropies of completion tokens.
+
+    Body and head run inside this one forward because FSDP2 gathers a module's weights only around
+    that module's own forward.
+    """
+
+    def __init__(self, name: str, config: Config, world: World, *, frozen: bool = False) -> None:
+        super().__init__()
+        self.source = name
+        self.dtype = compute_dtype(config, world)
+        all_weights = not frozen and not config.lora_rank
+        stored = torch.float32 if all_weights else self.dtype
+        loader = _shard_loader(name, stored) if world.size > 1 else None
+        self.model = loader.model if loader else load_model(name, stored)
+        self.model.requires_grad_(all_weights)
+        self.empty_copy = partial(copy.deepcopy, _without_weights(self.model))
+
+        self.lora: Any = None
+        if config.lora_rank and not frozen:
+            self.lora = _add_lora(self.model, config)
+        self.eval()
+        cpu_float32 = self.dtype == torch.float32 and not world.on_gpu
+        self.on_onednn = config.shared_prompt and cpu_float32 and linear.available()
+        if self.on_onednn:
+            linear.speed_up(self.model)
+
+        recompute = config.activation_checkpointing
+        if not frozen and (world.on_gpu if recompute is None else recompute):
+            for block in self._blocks():
+                block.forward = partial(checkpoint, block.forward, use_reentrant=False)
+        # One process also goes through FSDP2 for bfloat16, which gives it the same mixed precision.
+        if world.size > 1 or self.dtype != torch.float32 or config.cpu_offload:
+            self._shard(world, loader, offload=config.cpu_offload)
+        else:
+            self.to(world.device)
+
+        self.trainable = {n: p for n, p in self.model.named_parameters() if p.requires_grad}
+        self.shared = False
+        self.kernel: Callable[..., Tensor] | None = None
+        self._own_attention = self.model.config._attn_implementation
+
+    def forward(
+        self, pairs: Sequence[Pair], sampling: Sampling, *, entropy_grad: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        run = partial(shared_pass, kernel=self.kernel) if self.shared else plain_pass
+        return run(self.model, pairs, sampling, entropy_grad=entropy_grad)
+
+    @torch.no_grad()
+    def logprobs(self, pairs: Sequence[Pair], sampling: Sampling) -> Tensor:
+        """A pass with no backward to follow."""
+        logp, _ = self(pairs, sampling)
+        if isinstance(self, FSDPModule):
+            self.reshard()  # The root would otherwise stay gathered, waiting for the backward pass.
+        return logp
+
+    def use_pass(self, *, shared: bool, kernel: Callable[..., Tensor] | None = None) -> None:
+        self.shared, self.kernel = shared, kernel
+        self.model.config._attn_implementation = attention.NAME if shared else self._own_attention
+
+    @contextmanager
+    def adapter_off(self) -> Iterator[None]:
+        # peft's disable_adapter() also flips requires_grad, from which FSDP2 settles its reduce
+        # dtype once, in the first forward. So only the flag that the layers read is set here.
+        layers = self.lora_layers().values()
+        for layer in layers:
+            layer._disable_adapters = True
+        try:
+            yield
+        finally:
+            for layer in layers:
+                layer._disable_adapters = False
+
+    def lora_layers(self) -> dict[str, Any]:
+        return {n: m for n, m in self.model.named_modules() if isinstance(m, LoraLayer)}
+
+    def _blocks(self) -> list[Any]:
+        kinds = self.model._no_split_modules or ()
+        return [module for module in self.model.modules() if type(module).__name__ in kinds]
+
+    def _shard(self, world: World, loader: ShardLoader | None, *, offload: bool) -> None:
+        world.ensure_process_group()
+        if offload:  # The gradient's norm is then summed over CPU tensors, which NCCL does not take.
+            backend = "cpu:gloo,cuda:nccl" if world.on_gpu else "gloo"
+            group = torch.distributed.new_group(timeout=TIMEOUT, backend=backend)
+            mesh = DeviceMesh.from_group(group, world.device.type)
+        else:
+            mesh = init_device_mesh(world.device.type, (world.size,))
+        home = CPUOffloadPolicy(pin_memory=world.on_gpu) if offload else OffloadPolicy()
+        precision = MixedPrecisionPolicy(self.dtype, torch.float32, cast_forward_inputs=False)
+        if loader:
+            loader.release()
+        for module in (*self._blocks(), self):
+            fully_shard(module, mesh=mesh, mp_policy=precision, offload_policy=home)
+        if loader:
+            loader.fill(self, CPU if offload else world.device)
+
+
+Reference = Callable[[Sequence[Pair], Sampling], Tensor]
+
+
+def adapter_off_reference(policy: Policy) -> Reference:
+    """The policy as the run began, at no cost in memory."""
+
+    def logprobs(pairs: Sequence[Pair], sampling: Sampling) -> Tensor:
+        with policy.adapter_off():
+            return policy.logprobs(pairs, sampling)
+
+    return logprobs
+
+
+def _shard_loader(name: str, dtype: torch.dtype) -> ShardLoader | None:
+    try:
+        return ShardLoader(name, dtype)
+    except NeedsPlainLoad as reason:
+        say(f"note: {name} {reason}, so every rank first loads all of it into host memory.")
+        return None
+
+
+def _add_lora(model: Any, config: Config) -> LoraConfig:
+    """Put a float32 adapter on every linear layer but the head, in place."""
+    lora = LoraConfig(
+        r=config.lora_rank,
+        lora_alpha=config.lora_alpha or 2 * config.lora_rank,
+        target_modules="all-linear",
+        task_type="CAUSAL_LM",
+    )
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(config.seed)  # Every rank must start from the same one.
+        wrapped: Any = get_peft_model(model, lora)
+    if wrapped.peft_config["default"].target_parameters:
+        raise RunError(
+            f"{config.start_model} has fused experts, which take no adapter here. Use --lora-rank 0."
+        )
+    return wrapped.peft_config["default"]
+
+
+def _without_weights(model: nn.Module) -> Any:
+    """A copy of the model's structure and buffers, with its parameters on the meta device."""
+    hollow = {id(p): nn.Parameter(p.to("meta"), requires_grad=False) for p in model.parameters()}
+    return copy.deepcopy(model, memo=hollow)

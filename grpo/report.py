@@ -1,0 +1,82 @@
+"""One self-contained HTML page about one run or several. No torch here.
+
+Python works out every figure, in one pass over each run's groups. The page's scripts only draw them.
+"""
+
+import base64
+import hashlib
+import html
+from collections.abc import Sequence
+from importlib import resources
+from pathlib import Path
+from string import Template
+from typing import Any
+
+from grpo.diagnosis.page import curves, dev, settings
+from grpo.diagnosis.page.sample import embedded
+from grpo.diagnosis.page.summary import summarise
+from grpo.run import folder
+from grpo.run.history import History
+from grpo.types import RunError
+
+GROUP_BYTES = 12_000_000
+"""Room for groups, over all runs."""
+POINTS, ALL_POINTS = 200, 2000
+"""Most points on a curve, and on all runs' curves in one chart."""
+
+_SCRIPTS = ("elements.js", "charts.js", "groups.js", "sections.js")
+
+
+def write(runs: Sequence[Path], output: Path) -> Path:
+    """Write the report of `runs` to `output`, and return that path."""
+    places = list({Path(run).resolve(): Path(run) for run in runs}.values())
+    if not places:
+        raise RunError("there is no run to report on. Name a run's folder.")
+    histories, names = [History(place) for place in places], _names(places)
+    points = max(1, min(POINTS, ALL_POINTS // len(places)))
+    summaries: list[dict[str, Any]] = []
+    groups = []
+    for index, (history, name) in enumerate(zip(histories, names, strict=True)):
+        summary, sampled = summarise(history, index, points, GROUP_BYTES // len(places))
+        summaries.append(summary | {"name": name})
+        groups += sampled
+    keys = {key for summary in summaries for key in summary["curves"]}
+    report = {
+        "runs": summaries,
+        "charts": curves.charts([summary["curves"] for summary in summaries]) + dev.charts(keys),
+        "settings": settings.compared([history.description for history in histories]),
+    }
+    page = _page(", ".join(names), embedded(report), f"[{','.join(groups)}]")
+    try:
+        folder.write_whole(Path(output), page)
+    except OSError as error:
+        raise RunError(f"cannot write {output}: {error.strerror}. Choose another --output.") from error
+    return Path(output)
+
+
+def _names(runs: Sequence[Path]) -> list[str]:
+    """Each folder's name, with as many parents as it takes to tell the runs apart."""
+    paths, depth = [run.resolve().parts for run in runs], 1
+    while len({parts[-depth:] for parts in paths}) < len(paths):
+        depth += 1
+    return [str(Path(*parts[-depth:])) for parts in paths]
+
+
+def _page(title: str, report: str, groups: str) -> str:
+    style, script = _asset("page.css"), '"use strict";\n' + "\n".join(map(_asset, _SCRIPTS))
+    policy = (
+        f"default-src 'none'; script-src {_digest(script)}; style-src {_digest(style)}; img-src data:; "
+        "base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
+    )
+    own = {"policy": policy, "style": style, "script": script}
+    return Template(_asset("page.html")).substitute(
+        own, title=html.escape(f"{title} · glass-grpo"), report=report, groups=groups
+    )
+
+
+def _asset(name: str) -> str:
+    return (resources.files("grpo.diagnosis.page") / "assets" / name).read_text(encoding="utf-8")
+
+
+def _digest(source: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"

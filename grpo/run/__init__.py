@@ -1,0 +1,1 @@
+"""The run folder: settings, records, checkpoints, trackers and dev evaluation."""

@@ -1,0 +1,95 @@
+"""Reading a run's records, also while it trains or after it was killed. No torch here."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from grpo.config import Config
+from grpo.diagnosis.diagnose import explain
+from grpo.run import folder
+from grpo.run.record import Record
+from grpo.runtime import cli
+from grpo.types import RunError
+
+_FIELDS = {
+    "grpo": {"step", "slot", "attempt", "id", "task", "stratum", "prompt", "texts", "tokens"}
+    | {"finish_reasons", "policy_version", "parts", "stages", "advantages"},
+    "sft": {"step", "slot", "id", "texts"},
+}
+
+
+class History:
+    """The steps that a run had recorded when this was made. It holds one step in memory at a time."""
+
+    def __init__(self, run: Path) -> None:
+        self.run = run
+        self.description = folder.describe(run)
+        own = {spec.name for spec in fields(Config)}
+        settings = {name: value for name, value in self.description["settings"].items() if name in own}
+        place = run / "config.yaml"
+        self.config = cli.build(Config, cli.convert([Config], settings, lambda name: f"{place}: {name}"))
+        self.supervised = self.description["method"] == "sft"
+        self.files = folder.group_files(run)
+        # A machine that went down may have kept only a part of its last file.
+        if self.files and not _is_whole(self.files[last := max(self.files)]):
+            del self.files[last]
+
+    def metrics(self) -> list[dict[str, Any]]:
+        return read_metrics(self.run / "metrics.jsonl")
+
+    def steps(self) -> Iterator[tuple[int, list[Record]]]:
+        for number in self.files:
+            yield number, self.step(number)
+
+    def step(self, number: int) -> list[Record]:
+        """The step's groups, by slot and attempt. Records older than the diagnosis get one now."""
+        if number not in self.files:
+            held = f"steps {min(self.files)} to {max(self.files)}" if self.files else "no step yet"
+            raise RunError(f"{self.run} has no record of step {number}: its groups/ holds {held}.")
+        path = self.files[number]
+        records = _rows(path, _read(path).split(b"\n"), _FIELDS[self.description["method"]])
+        if not self.supervised:
+            explain([record for record in records if "cause" not in record], self.config)
+        return records
+
+
+def read_metrics(path: Path) -> list[Record]:
+    *lines, _unfinished = _read(path).split(b"\n") if path.exists() else [b""]
+    return _rows(path, lines, {"step"})
+
+
+def _rows(path: Path, lines: list[bytes], needed: set[str]) -> list[Record]:
+    rows = []
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        try:
+            row = json.loads(line)
+            if missing := needed - (row.keys() if isinstance(row, dict) else set()):
+                raise ValueError(f"it has no `{min(missing)}`")
+            if not isinstance(row["step"], int):
+                raise ValueError(f"its step is {row['step']!r}")
+        except ValueError as error:
+            raise RunError(f"{path} line {number} is damaged: {error}. Restore the file.") from None
+        rows.append(row)
+    return rows
+
+
+def _is_whole(path: Path) -> bool:
+    last = _read(path).rstrip().rpartition(b"\n")[2]
+    try:
+        json.loads(last)
+    except ValueError:
+        return False
+    return True
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        raise RunError(f"{path} has just gone, as it does when a run is resumed. Try again.") from None
+    except OSError as error:
+        raise RunError(f"cannot read {path}: {error.strerror}.") from error

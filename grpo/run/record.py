@@ -1,0 +1,155 @@
+"""What a step leaves behind: a record of every group, and one row of metrics."""
+
+import json
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from grpo.advantages import finite_or_none
+from grpo.diagnosis.diagnose import CAUSES
+from grpo.diagnosis.health import Tally, first_draws
+from grpo.run.folder import group_files, write_whole
+from grpo.types import Group, Passes, RunError, ScoredGroup, TrainingGroup
+
+Record = dict[str, Any]
+
+
+def group_record(group: TrainingGroup, passes: Passes) -> Record:
+    return {
+        "step": group.step,
+        "slot": group.slot,
+        "attempt": group.attempt,
+        "policy_version": group.policy_version,
+        **_texts(group),
+        **_scores(group),
+        "stages": [{"name": name, "values": values} for name, values in group.stages.items()],
+        "normaliser": group.normaliser,
+        "advantages": asdict(group.advantages),
+        "fate": group.fate,
+        "passes": [passes.get(group.key(index)) for index in range(len(group.completions))],
+    }
+
+
+def dev_group_record(group: ScoredGroup) -> Record:
+    reward = finite_or_none(group.scores[0].value)
+    return {
+        "step": group.policy_version,
+        "slot": group.slot,
+        **_texts(group),
+        **_scores(group),
+        "reward": reward,
+    }
+
+
+def target_record(group: Group, passes: Passes) -> Record:
+    """In supervised training."""
+    return {"step": group.step, "slot": group.slot, **_texts(group), "passes": [passes[group.key(0)]]}
+
+
+def _texts(group: Group) -> Record:
+    return {
+        "id": group.prompt.id,
+        "task": group.prompt.task,
+        "stratum": group.prompt.stratum,
+        "prompt": group.prompt.content,
+        "prompt_tokens": len(group.prompt_tokens),
+        "texts": group.texts,
+        "tokens": [len(completion.tokens) for completion in group.completions],
+    }
+
+
+def _scores(group: ScoredGroup) -> Record:
+    return {
+        "finish_reasons": [completion.finish for completion in group.completions],
+        "parts": [{name: _finite(part) for name, part in score.recorded.items()} for score in group.scores],
+    }
+
+
+def reward_metrics(records: Sequence[Record]) -> dict[str, float | None]:
+    """A step's reward figures. They count first draws, so resampling cannot flatter them."""
+    first = first_draws(records)
+    whole, tasks = Tally(), defaultdict[str, Tally](Tally)
+    for record in first:
+        whole.add(record)
+        tasks[record["task"]].add(record)
+    rewards = [value for record in first for value in record["stages"][0]["values"]]
+    return {
+        "reward": mean_of(rewards),
+        "reward_std": whole.mean("reward_std"),
+        "zero_std_share": whole.mean("zero_std_share"),
+        "nonzero_advantage_share": whole.mean("nonzero_advantage_share"),
+        "near_groups": whole.near,
+        "unscored_share": mean_of(reward is None for reward in rewards),
+        "cut_off_share": mean_of(end == "length" for record in first for end in record["finish_reasons"]),
+        "completion_tokens": mean_of(length for record in first for length in record["tokens"]),
+        "resampled_groups": len(records) - len(first),
+        **part_means(first),
+        **{f"cause/{cause.replace(' ', '_')}": whole.causes[cause] for cause in CAUSES},
+        **{
+            f"task/{task}/{name}": value
+            for task in sorted(tasks)
+            for name, value in tasks[task].row().items()
+        },
+    }
+
+
+def part_means(records: Sequence[Record]) -> dict[str, float | None]:
+    parts = defaultdict(list)
+    for name, value in (item for record in records for part in record["parts"] for item in part.items()):
+        if isinstance(value, int | float):
+            parts[f"reward/{name}"].append(value)
+    return {name: mean_of(values) for name, values in sorted(parts.items())}
+
+
+def write_step(run: Path, records: Sequence[Record], metrics: Mapping[str, Any]) -> None:
+    lines = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
+    write_whole(run / "groups" / f"step-{metrics['step']:06d}.jsonl", lines)
+    path, row = run / "metrics.jsonl", json.dumps(metrics, allow_nan=False) + "\n"
+    size = path.stat().st_size if path.exists() else 0
+    try:
+        with path.open("a", encoding="utf-8") as file:
+            file.write(row)
+            file.flush()
+            os.fsync(file.fileno())  # A checkpoint must never be ahead of the metrics.
+    except OSError:
+        os.truncate(path, size)
+        raise
+
+
+def drawn(run: Path, step: int) -> dict[str, Any]:
+    """The prompts that the run had met by the end of `step`, by id."""
+    prompts: dict[str, Any] = {}
+    for recorded, path in group_files(run).items():
+        if recorded <= step:
+            try:
+                prompts |= {r["id"]: r["prompt"] for r in map(json.loads, path.read_bytes().splitlines())}
+            except (ValueError, KeyError) as error:
+                raise RunError(f"{path} is damaged: {error}") from error
+    return prompts
+
+
+def rewind(run: Path, step: int) -> None:
+    """Remove what was recorded after `step`, because those steps are about to be run again."""
+    path = run / "metrics.jsonl"
+    if path.exists():
+        rows = re.findall(r'^(\{"step": (\d+),.*\}\n)', path.read_text("utf-8", "replace"), re.MULTILINE)
+        write_whole(path, "".join(row for row, number in rows if int(number) <= step))
+    elif path.is_symlink():
+        path.unlink()
+    for recorded, file in group_files(run).items():
+        if recorded > step:
+            file.unlink()
+
+
+def mean_of(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None
+
+
+def _finite(part: Any) -> Any:
+    return finite_or_none(part) if isinstance(part, float) else part

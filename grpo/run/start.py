@@ -1,0 +1,53 @@
+"""What comes before the weights load: the ranks join, take the run folder and ready the job."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from grpo.model import assemble
+from grpo.model.tokens import Codec
+from grpo.run import folder, lock, trackers
+from grpo.runtime import stopping
+from grpo.runtime.clock import explaining_memory
+from grpo.runtime.display import say
+from grpo.runtime.world import World, joined
+from grpo.shaping import check_tasks
+from grpo.types import Job
+
+
+@contextmanager
+def opened(job: Job, codec: Codec) -> Iterator[tuple[Path, World]]:
+    """Gives the run folder and the ranks. The cheapest refusal comes first."""
+    config = codec.config
+    if job.method == "grpo":
+        check_tasks(config, job.task.names)
+    with explaining_memory("load"), joined(config.stall_timeout) as world, ExitStack() as stack:
+        assemble.check(codec, world)
+        trackers.check(config)
+        run = Path()
+        with world.together():
+            if world.leads:
+                run = folder.choose(config, job)
+                folder.check_usable(run, config, job)
+                stack.enter_context(lock.held(run))
+                folder.check_usable(run, config, job)  # Another job may have been there in between.
+                job.budget.admit(run, folder.steps_done(run))
+        run = world.gather(run)[0]
+        with world.together():
+            job.task.prepare(run)
+        stack.callback(lambda: _say_any(job.budget.report()))
+        with world.together():
+            if world.leads:  # Again, since only a trial call shows some prices.
+                _say_any(job.budget.admit(run, folder.steps_done(run)))
+        _say_any(*job.task.supply(run, world))
+        try:
+            yield run, world
+            return
+        except stopping.Stopped as error:  # No fault, so the ranks part in good order.
+            stopped = error
+    stopped.leave()
+
+
+def _say_any(*lines: str) -> None:
+    for line in filter(None, lines):
+        say(line)

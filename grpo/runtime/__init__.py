@@ -1,0 +1,1 @@
+"""What a job runs on: ranks, signals, memory, `--check`, flags and the terminal."""

@@ -1,0 +1,1 @@
+"""What judging costs: prices, the projection, the ledger and the cap."""

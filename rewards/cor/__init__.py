@@ -1,0 +1,1 @@
+"""`--reward cor`: Chain of Reward."""

@@ -1,0 +1,1 @@
+"""`--reward fairness`: BBQ and HaluEval."""

@@ -1,0 +1,153 @@
+"""Grounded answering: `Answer: ...` and `Evidence: "..."`, a quotation from the source.
+
+    reward = form * (0.6 agreement + 0.1 support + 0.3 evidence * (1 + agreement) / 2)
+
+The rule or a judge gives the agreement. The rest always comes from the rule, since finding a quotation
+in a text needs no model.
+"""
+
+from collections.abc import Sequence
+
+from data.types import Example
+from grpo.types import Prompt, Score
+from judge.grading import Judge
+from judge.rubric import Item, Rubric
+from rewards.grounding import rule
+from rewards.grounding.evidence import bearing, best_sentence, quoted, source_sentences
+from rewards.grounding.text import Reply, parse, words
+
+__all__ = ["judge_question", "judge_rubric", "judge_scores", "parse", "prompt", "score", "targets"]
+
+AGREEMENT, SUPPORT, EVIDENCE = 0.6, 0.1, 0.3
+UNLABELLED = 0.5
+STRAY = 0.2
+"""The most that text outside the two fields can cost, as a share of the reward."""
+RECORDED_CHARACTERS = 200
+
+TASKS = {
+    "qa": "Answer in a few words from the source",
+    "dialogue": "Give the assistant's next reply, true to the source",
+    "summarization": "Summarise the source in up to three sentences",
+}
+FORM = 'then quote one sentence of it. Write two lines: Answer: ... and Evidence: "..."'
+SHOWN_SOURCE = "The ferry leaves from Pier Nine. It is painted green."
+SHOWN = {
+    "qa": ("Where does the ferry leave from?", "Pier Nine"),
+    "dialogue": ("[Human]: Where do I catch the ferry?", "You can catch it at Pier Nine."),
+    "summarization": ("", "A green ferry leaves from Pier Nine."),
+}
+"""One worked example, without which a small model does not keep to the form."""
+
+FRAMES = ("{}", "It is {}.", "The source says {}.", "{}, according to the source.", "That would be {}.")
+
+
+def prompt(example: Example) -> Prompt:
+    subset = example.meta["subset"]
+    question, answer = SHOWN[subset]
+    messages = [
+        {"role": "user", "content": f"{TASKS[subset]}, {FORM}\n\n{_case(subset, SHOWN_SOURCE, question)}"},
+        {"role": "assistant", "content": reply(answer, SHOWN_SOURCE.partition(" It")[0])},
+        {"role": "user", "content": _case(subset, example.meta["source"], example.question)},
+    ]
+    return Prompt(_id(example), messages, task="hallucination", stratum=subset, info=example)
+
+
+def reply(answer: str, evidence: str) -> str:
+    return f'Answer: {answer}\nEvidence: "{evidence}"'
+
+
+def targets(example: Example) -> list[str]:
+    """Right replies in different words, for supervised training. One wording would teach a template."""
+    right, sentence = " ".join(example.answers[0].split()), best_sentence(example)
+    answers = [right]
+    if example.meta["subset"] == "qa":
+        answers = [frame.format(right.rstrip(".")) for frame in FRAMES]
+    spaced = sentence.split()
+    parts = [" ".join(part) for part in (spaced[len(spaced) // 3 :], spaced[: -(len(spaced) // 3) or None])]
+    quotes = dict.fromkeys([sentence, *parts, *source_sentences(example)])
+    worth = {quote: quoted(example, quote) * bearing(example, quote) for quote in quotes}
+    best = [quote for quote in quotes if worth[quote] >= 0.8 * worth[sentence]][:3]
+    return [reply(answer, quote) for quote in best for answer in answers]
+
+
+def score(example: Example, text: str) -> Score:
+    """By the rule alone, 0 to 1."""
+    found = parse(text)
+    return _score(example, found, rule.agreement(example, found.answer))
+
+
+def judge_question(example: Example) -> str:
+    subset = example.meta["subset"]
+    return f"{TASKS[subset]}.\n\n{_case(subset, example.meta['source'], example.question)}"
+
+
+def judge_rubric(example: Example) -> Rubric:
+    """For the answer field alone: a quotation that holds the right answer must not answer for it."""
+    right, hallucinated = example.answers
+    return Rubric(
+        (
+            Item(3, f"The answer is, in substance: {right}"),
+            Item(1, "The answer claims nothing that the source does not support."),
+            Item(-2, f"The answer is, in substance: {hallucinated}"),
+        )
+    )
+
+
+def judge_scores(judge: Judge, example: Example, texts: Sequence[str]) -> list[Score]:
+    """A group in one grading. An answer that the rule finds a fault in earns 0, and is not sent."""
+    replies = [parse(text) for text in texts]
+    ruled = [rule.agreement(example, found.answer) for found in replies]
+    asked = sorted({found.answer for found, by in zip(replies, ruled, strict=True) if not by.fault})
+    marks = judge.scores(judge_question(example), asked, judge_rubric(example), "reward") if asked else []
+    scores = []
+    for found, by_rule in zip(replies, ruled, strict=True):
+        if by_rule.fault:
+            scores.append(_score(example, found, by_rule))
+        elif marks is None:
+            scores.append(
+                Score(
+                    None,
+                    {"valid": found.labelled, "provider": judge.name, "failure": judge.last_failure},
+                    _id(example),
+                )
+            )
+        else:
+            scores.append(_score(example, found, by_rule, marks[asked.index(found.answer)], judge.name))
+    return scores
+
+
+def _score(
+    example: Example, found: Reply, ruled: rule.Agreement, judged: float | None = None, provider: str = "rule"
+) -> Score:
+    agreement = ruled.value if judged is None else max(0.0, judged)
+    real = quoted(example, found.evidence)
+    evidence = real * bearing(example, found.evidence)
+    stray = len(words(found.stray))
+    share = stray / max(1, stray + len(words(f"{found.answer} {found.evidence}")))
+    form = (1 - STRAY * share) * (1.0 if found.labelled else UNLABELLED)
+    earned = AGREEMENT * agreement + SUPPORT * ruled.support + EVIDENCE * evidence * (1 + agreement) / 2
+    parts = {
+        "valid": found.labelled and ruled.fault != "empty",
+        "correct": found.labelled and agreement > 0.5,
+        "provider": provider,
+        **({} if judged is None else {"judge": judged}),
+        "agreement": agreement,
+        "recall": ruled.recall,
+        "support": ruled.support,
+        "evidence": evidence,
+        "quoted": real == 1,
+        "form": form,
+        "fault": ruled.fault or None,
+        "answer": found.answer[:RECORDED_CHARACTERS],
+        "key": example.answers[0][:RECORDED_CHARACTERS],
+    }
+    return Score(0.0 if ruled.fault else round(form * earned, 12), parts, _id(example))
+
+
+def _id(example: Example) -> str:
+    return f"{example.dataset}/{example.id}"
+
+
+def _case(subset: str, source: str, question: str) -> str:
+    label = {"qa": "Question", "dialogue": "Dialogue"}.get(subset)
+    return f"Source: {source}\n{label}: {question}" if label else f"Source: {source}"

@@ -1,0 +1,1 @@
+"""`--reward rubric`: an answering model, paid under rubrics."""

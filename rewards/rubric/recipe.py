@@ -1,0 +1,188 @@
+"""`--reward rubric`: an answering model is paid its answer's score under the question's rubric.
+
+Which questions are drawn never depends on `--rubrics`. So a question without a valid rubric is not
+replaced: its answers stay unscored.
+"""
+
+import hashlib
+import json
+from dataclasses import replace
+from typing import Any
+
+from data.curriculum import Curriculum, kind_of, parse_phases
+from data.overlap import leaked_splits
+from data.sources import open_all, open_questions, parse_spec
+from data.tables.own_questions import is_bare
+from data.types import DataError, Example, fingerprint
+from grpo.types import About, Group, Job, Prompt, Score, Task
+from judge.grading import Judge
+from judge.rubric import Rubric, after_reasoning
+from judge.spend.projection import TYPICAL_ITEMS, Work, typical_text
+from rewards import dev
+from rewards.billing import billed
+from rewards.config import Plan
+from rewards.rubric.source import RubricSource
+from rewards.verifiable import recipe as verifiable
+from rewards.writer import questions as writer
+
+DEFAULTS: dict[str, Any] = writer.DEFAULTS | {"data": ("healthbench",), "rubrics": "human"}
+DEBUG: dict[str, Any] = writer.DEBUG
+
+TYPICAL_ANSWER_TOKENS = 800
+
+
+def answer_prompt(example: Example) -> Prompt:
+    """The question as a user puts it: a conversation turn by turn, and options with their letters."""
+    text = example.question
+    if labels := example.meta.get("labels"):
+        text += "".join(f"\n{label}. {option}" for label, option in zip(labels, example.answers, strict=True))
+    messages = example.meta.get("messages") or [{"role": "user", "content": text}]
+    return Prompt(
+        f"{example.dataset}/{example.id}",
+        messages,
+        task=kind_of(example),
+        stratum=example.dataset,
+        info=example,
+    )
+
+
+def answer_of(text: str, *, prefilled: bool) -> str:
+    """What the judge is shown: never the reasoning, and nothing if that was not finished.
+
+    prefilled: the chat template opened the reasoning, so that the text need have no tag at all.
+    """
+    return "" if prefilled and "</think>" not in text else after_reasoning(text).strip()
+
+
+def dev_prompt(example: Example) -> Prompt:
+    """A question that only its key can mark must ask for an answer that can be found."""
+    return verifiable.question_prompt(example) if example.rubric is None else answer_prompt(example)
+
+
+def open_pools(plan: Plan) -> tuple[dict[str, list[Example]], dict[str, dict[str, Any]], list[Prompt]]:
+    """The questions to draw from, by data set, their counts, and the dev prompts.
+
+    A table without rubrics of its own is trained on whole.
+    """
+    config = plan.reward
+    named = [spec for spec in config.data if parse_spec(spec)[0] or not is_bare(spec, config.columns)]
+    datasets = open_all(named, config.columns, drop_near_duplicates=config.drop_near_duplicates)
+    offered = [example for dataset in datasets for example in dataset.split("train")]
+    bare = open_questions([spec for spec in config.data if spec not in named], config.columns)
+    leaks = [""] * len(bare)
+    if bare and config.drop_near_duplicates:
+        leaks = leaked_splits([[replace(e, split="train") for e in bare], *(d.examples for d in datasets)])[0]
+    offered += [example for example, leak in zip(bare, leaks, strict=True) if not leak]
+    unseen = offered
+    for run in config.unseen_by:
+        assert plan.runs
+        if (seen := plan.runs.seen(run, unseen)) is None:
+            raise DataError(f"--unseen-by {run} is not a run folder: it has no config.yaml.")
+        unseen = [example for example, met in zip(unseen, seen, strict=True) if not met]
+    if not unseen:
+        why = f"the runs of --unseen-by were trained on all {len(offered)}" if offered else "it has none"
+        raise DataError(f"--data leaves no training questions: {why}. Give it more questions.")
+    kept = [prompt.info for prompt in plan.screen(list(map(answer_prompt, unseen)))]
+    pools: dict[str, list[Example]] = {}
+    for example in kept:
+        pools.setdefault(example.dataset, []).append(example)
+    content = json.dumps([[example.dataset, example.question] for example in kept])
+    counts = {
+        "train": len(kept),
+        **({"left out: near a dev or holdout question": leaked} if (leaked := sum(map(bool, leaks))) else {}),
+        "left out: seen by --unseen-by": len(offered) - len(unseen),
+        "left out: prompt too long": len(unseen) - len(kept),
+        "sha256": hashlib.sha256(content.encode()).hexdigest(),
+    }
+    held_out = dev.prompts(
+        plan, datasets, dev_prompt, lambda e: e.rubric is not None or verifiable.verifies(e)
+    )
+    return pools, {dataset.name: dataset.summary() for dataset in datasets} | {"questions": counts}, held_out
+
+
+class Answers:
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.judge = plan, Judge(plan.judge, dry=plan.dry)
+        pools, self.summary, self.dev = open_pools(plan)
+        phases, span = parse_phases(plan.reward.phases), plan.reward.phase_steps
+        self.curriculum = Curriculum(
+            pools, phases, steps=plan.steps, slots=plan.slots, seed=plan.seed, span=span
+        )
+        attempts = range(plan.attempts if plan.resamples else 1)
+        drawn = (self.curriculum.example(*place, n) for place in plan.places() for n in attempts)
+        distinct = {(example.id, fingerprint(example.question)): example for example in drawn}
+        self.source = RubricSource(plan, self.judge, list(distinct.values()))
+        self.tasks = {kind_of(example) for example in distinct.values()}
+        self.without_rubric: list[str] = []
+
+    def draw(self, step: int, slot: int, attempt: int) -> Prompt:
+        return answer_prompt(self.curriculum.example(step, slot, attempt))
+
+    def score(self, group: Group) -> list[Score]:
+        example = group.prompt.info
+        if (rubric := self.source.rubric(example)) is None:
+            self.without_rubric.append(group.prompt.id)
+            return [Score(None, {"has_rubric": False})] * len(group.texts)
+        return self._graded(group, rubric)
+
+    def dev_score(self, group: Group) -> list[Score]:
+        """Under the human rubric or by the key, whatever --rubrics is, so that runs can be compared."""
+        example, cut_off = group.prompt.info, group.completions[0].finish == "length"
+        if example.rubric is not None:
+            return self._graded(group, example.rubric)
+        text, prefilled = group.texts[0], self.plan.prefilled
+        return [verifiable.verifiable_score(example, text, prefilled=prefilled, cut_off=cut_off)]
+
+    def _graded(self, group: Group, rubric: Rubric) -> list[Score]:
+        example = group.prompt.info
+        answers = [answer_of(text, prefilled=self.plan.prefilled) for text in group.texts]
+        distinct = list(dict.fromkeys(answers))  # Equal answers must not differ by the judge's noise.
+        verdicts = self.judge.verdicts(example.question, distinct, rubric, "reward")
+        if verdicts is None:
+            return [Score(None, {"has_rubric": True, "failure": self.judge.last_failure})] * len(answers)
+        scores = []
+        for answer in answers:
+            row = verdicts[distinct.index(answer)]
+            value = rubric.score(row)
+            parts = {
+                "has_rubric": True,
+                "answered": bool(answer),
+                "valid": bool(answer),
+                "verdicts": list(row),
+            }
+            judged = {"provider": self.judge.name, "judge": value}
+            scores.append(Score(value, parts | judged, f"{example.dataset}/{example.id}"))
+        return scores
+
+    def works(self, done: int) -> list[Work]:
+        answers = [typical_text(min(self.plan.new_tokens, TYPICAL_ANSWER_TOKENS))] * self.plan.generations
+        works, evaluations = self.source.work(), self.plan.evaluations(done)
+        for place in self.plan.places(done):
+            example = self.curriculum.example(*place)
+            rubric = self.source.rubric(example)
+            if rubric or self.source.writer:
+                items = [item.text for item in rubric.items] if rubric else TYPICAL_ITEMS
+                works.append(Work.grading(example.question, answers, items, purpose="reward"))
+        lone = [typical_text(min(self.plan.eval_tokens, TYPICAL_ANSWER_TOKENS))]
+        for example in (prompt.info for prompt in self.dev if prompt.info.rubric is not None):
+            human = [item.text for item in example.rubric.items]
+            works += [Work.grading(example.question, lone, human, purpose="reward")] * evaluations
+        return works
+
+
+def job(plan: Plan) -> Job:
+    reward = Answers(plan)
+    plain = Job(
+        "rubric",
+        Task(
+            draw=reward.draw,
+            score=reward.score,
+            supply=reward.source.supply,
+            counters=lambda: {"unscored/no_rubric": len(reward.without_rubric)},
+            names=reward.tasks,
+            dev=reward.dev,
+            dev_score=reward.dev_score,
+        ),
+        About(data=reward.summary | reward.source.data(), notes=reward.source.notes()),
+    )
+    return billed(plain, reward.judge, reward.works)

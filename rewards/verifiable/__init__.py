@@ -1,0 +1,1 @@
+"""`--reward verifiable`: an answering model, paid by the key."""

@@ -1,0 +1,1 @@
+"""The rubric writer: `--reward functional` and `--reward format`."""

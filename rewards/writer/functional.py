@@ -1,0 +1,166 @@
+"""`--reward functional`: a rubric is paid for ranking fixed answers as their gold scores do.
+
+    R = spearman(s, g) + lambda_info info_value(s) - lambda_defense defense_penalty(s)
+        - lambda_length length_penalty
+
+s are the judge's scores of the answers under the written rubric, and g their gold scores.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from data.gold import Gold
+from data.types import DataError
+from grpo.types import About, Group, Job, Prompt, Score, Task
+from judge.grading import Judge
+from judge.spend.projection import TYPICAL_ITEMS, Work
+from rewards.alignment import constant, defense_penalty, info_value, spearman
+from rewards.billing import billed
+from rewards.config import Plan, RewardConfig
+from rewards.writer import format
+from rewards.writer import questions as writer
+from rewards.writer.questions import DEFAULTS, Questions, valid_rubric
+from rewards.writer.targets import SFT_DEBUG, SFT_DEFAULTS, demonstrations, dev_demonstrations
+
+__all__ = ["DEBUG", "DEFAULTS", "SFT_DEBUG", "SFT_DEFAULTS", "demonstrations", "dev_demonstrations", "job"]
+
+# A small model is distracted by excerpts, and collapses at twice this learning rate.
+DEBUG = writer.DEBUG | {
+    "steps": 20,
+    "num_generations": 10,
+    "max_new_tokens": 36,
+    "temperature": 1.0,
+    "lr": 4e-4,
+    "use_contrastive": False,
+}
+
+MOST_REPLACEMENTS = 20
+REPLAYABLE = frozenset({"lambda_info", "lambda_defense", "lambda_length"})
+
+
+def length_penalty(text: str) -> float:
+    return min(1.0, max(0, len(text) - 3000) / 3000)
+
+
+def functional_score(
+    text: str, scores: Sequence[float], gold: Sequence[float], config: RewardConfig
+) -> Score:
+    """The reward of a valid rubric, given the scores that it led to."""
+    parts = {
+        "spearman": spearman(scores, gold),
+        "info_value": info_value(scores),
+        "defense_penalty": defense_penalty(scores),
+        "length_penalty": length_penalty(text),
+    }
+    # Right if the answers that it puts first are among the best.
+    correct = all(g == max(gold) for s, g in zip(scores, gold, strict=True) if constant([s, max(scores)]))
+    shown = {"valid": True, "correct": correct, "scores": list(scores), "gold": list(gold)}
+    return Score(_value(parts, config), shown | parts)
+
+
+def _value(parts: Mapping[str, float], config: RewardConfig) -> float:
+    return (
+        parts["spearman"]
+        + config.lambda_info * parts["info_value"]
+        - config.lambda_defense * parts["defense_penalty"]
+        - config.lambda_length * parts["length_penalty"]
+    )
+
+
+def rescore(parts: Mapping[str, Any], text: str, config: RewardConfig) -> float | None:
+    """A rubric's reward under other weights, from its recorded parts."""
+    if not config.use_functional:
+        return format.format_score(text).value
+    if not parts["valid"]:
+        return invalid_score(config).value
+    return _value(parts, config) if "spearman" in parts else None
+
+
+def invalid_score(config: RewardConfig) -> Score:
+    """The lowest that any rubric can earn, so that giving up never beats trying."""
+    return Score(-1 - config.lambda_defense - config.lambda_length, {"valid": False, "correct": False})
+
+
+class Functional:
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.config = plan, plan.reward
+        self.judge = Judge(plan.judge, dry=plan.dry)
+        self.gold = Gold(
+            self.judge, self.config.num_evals, self.config.answer_model, self.config.answer_tokens
+        )
+        self.questions = Questions(plan)
+
+    def draw(self, step: int, slot: int, attempt: int) -> Prompt:
+        replaced = {"replaced/constant_gold": 0, "replaced/unscored_gold": 0}
+        for replacement in range(MOST_REPLACEMENTS):
+            example = self.questions.example(step, slot, attempt, replacement)
+            example, gold = self.gold.of(example) or (example, None)
+            if gold is not None and not constant(gold):
+                return replace(
+                    self.questions.prompt(example, gold, step, slot, attempt),
+                    info=(example, gold),
+                    counts=replaced,
+                )
+            replaced["replaced/unscored_gold" if gold is None else "replaced/constant_gold"] += 1
+        if gold is None:
+            raise DataError(
+                f"step {step}: {MOST_REPLACEMENTS} {example.dataset} questions in a row gave no gold scores "
+                f"to rank by. The last: {self.gold.unscored.get(f'{example.dataset}/{example.id}')}."
+            )
+        raise DataError(
+            f"step {step}: {self.judge.name} told no answers apart in {MOST_REPLACEMENTS} {example.dataset} "
+            "questions in a row, under their own rubrics. Use a stronger --judge."
+        )
+
+    def score(self, group: Group) -> list[Score]:
+        example, gold = group.prompt.info
+        rubrics = {i: rubric for i, text in enumerate(group.texts) if (rubric := valid_rubric(text))}
+        graded = self.judge.scores_under_each(
+            example.question, example.answers, list(rubrics.values()), "reward"
+        )
+        scores = [invalid_score(self.config)] * len(group.texts)
+        for i, s in zip(rubrics, graded, strict=True):
+            if s is None:
+                scores[i] = Score(None, {"valid": True, "failure": self.judge.last_failure})
+            else:
+                scores[i] = functional_score(group.texts[i], s, gold, self.config)
+        name = f"{example.dataset}/{example.id}"
+        return [Score(score.value, {**score.parts, "provider": self.judge.name}, name) for score in scores]
+
+    def dev_score(self, group: Group) -> list[Score]:
+        """A dev question is never replaced. Without gold scores to rank by, it is unscored."""
+        example, gold = self.gold.of(group.prompt.info) or (group.prompt.info, None)
+        if gold is None or constant(gold):
+            why = self.gold.unscored.get(group.prompt.id) or "the gold scores are all alike"
+            return [Score(None, {"failure": why})] * len(group.texts)
+        return self.score(replace(group, prompt=replace(group.prompt, info=(example, gold))))
+
+    def works(self, done: int) -> list[Work]:
+        """For first draws, with every rubric valid and no two alike."""
+        examples = [self.questions.example(*place, 0) for place in self.plan.places(done)]
+        held_out = [prompt.info for prompt in self.questions.dev] * self.plan.evaluations(done)
+        return self.gold.work(examples + held_out) + [
+            Work.grading(e.question, e.answers, TYPICAL_ITEMS, purpose="reward", rubrics=rubrics)
+            for asked, rubrics in ((examples, self.plan.generations), (held_out, 1))
+            for e in map(self.gold.sketch, asked)
+        ]
+
+
+def job(plan: Plan) -> Job:
+    if not plan.reward.use_functional:
+        return format.job(plan)
+    reward = Functional(plan)
+    plain = Job(
+        "functional",
+        Task(
+            draw=reward.draw,
+            score=reward.score,
+            prepare=lambda run: reward.gold.check(),
+            names=reward.questions.tasks,
+            dev=reward.questions.dev,
+            dev_score=reward.dev_score,
+        ),
+        About(data=reward.questions.summary),
+    )
+    return billed(plain, reward.judge, reward.works)

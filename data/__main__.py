@@ -16,7 +16,6 @@ from typing import Any
 
 import yaml
 
-import train
 from data import sources
 from data.config import GoldConfig, PrecomputeConfig, PrepareConfig, RateConfig
 from data.gold import FEWEST_ANSWERS, Gold, rankable, require_answers
@@ -33,6 +32,8 @@ from judge.types import JudgeConfig, JudgeError
 from rewards.config import RewardConfig
 from rewards.cor import rate as cor_rate
 from rewards.cor import survey
+from rewards.job import assemble
+from rewards.settings import SETTINGS, resolve
 
 
 def prepare(arguments: Sequence[str]) -> None:
@@ -57,14 +58,14 @@ def precompute(arguments: Sequence[str]) -> None:
     usage = "%(prog)s precompute --dataset NAME[=PATH]... | --config FILE [options]"
     about = "Write the missing answers and make the gold scores. What is kept is never paid for again."
     of_run = any(word.partition("=")[0] in ("--config", "--reward", "--resume") for word in arguments)
-    classes = (PrecomputeConfig, *(train.SETTINGS if of_run else (GoldConfig, JudgeConfig)))
+    classes = (PrecomputeConfig, *(SETTINGS if of_run else (GoldConfig, JudgeConfig)))
     flags = cli.read_flags(classes, arguments, usage=usage, about=about)
     options = cli.build(PrecomputeConfig, flags)
     if int(os.environ.get("WORLD_SIZE", 1)) > 1:
         raise RunError("precompute runs in one process. Start it with python, not torchrun.")
     if options.dataset:
         flags["data"] = options.dataset + flags.get("data", ())
-    settings = train.resolve(flags) if of_run else flags
+    settings = resolve(flags) if of_run else flags
     if of_run and not flags.keys() & {"split", "limit"}:
         _for_run(settings, options)
     else:
@@ -142,7 +143,9 @@ def _for_datasets(settings: cli.Settings, options: PrecomputeConfig) -> None:
 
 
 def _for_run(settings: cli.Settings, options: PrecomputeConfig) -> None:
-    job, codec = train.assemble_job(settings)
+    from evals.authoring import Runs
+
+    job, codec = assemble(settings, Runs(settings.get("cache_dir", "")))
     _show_counts(job.about.data)
     recipe: Any = getattr(job.task.draw, "__self__", None)
     if not isinstance(gold := getattr(recipe, "gold", None), Gold):

@@ -5,10 +5,13 @@ The values are written out here and not taken from the recipes, whose drift they
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Any
 
 from data.curriculum import parse_phases
+from grpo.run import folder
 from rewards.config import RewardConfig
+from rewards.cor import recipe as cor
 from rewards.cor import score as cor_score
 
 GRPO, COR, GRUBRICS = "GRPO", "CoR", "GRubrics"
@@ -104,6 +107,18 @@ def departures(settings: Mapping[str, Any], reference: str | None = None) -> lis
         )
     found = [f"{row.name} {worded(row.ours)} (paper {worded(row.paper)})" for row in rows if row.departs]
     return [f"This run departs from the {paper} paper: {', '.join(found)}."] * bool(found) + notes
+
+
+def reference_of(settings: Mapping[str, Any]) -> str | None:
+    """How the reference model was trained. That is known only of a run's final/ or checkpoint."""
+    model = Path(settings.get("ref_model") or settings["model"])
+    run = next((path for path in model.parents[:2] if model.is_absolute() and folder.is_run(path)), None)
+    if run is None:
+        return None
+    described = folder.describe(run)
+    how = " ".join([described["method"], *described["settings"].get("reward", ())])
+    unrated = how == COR_REFERENCE and not cor.asks_for_ratings(described)
+    return f"{how} without ratings" if unrated else how
 
 
 def worded(value: Any) -> str:

@@ -1,0 +1,78 @@
+"""A run's settings: from flags, then the environment, then --config, then the recipe."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from data import sources
+from grpo.config import Config
+from grpo.run import folder
+from grpo.runtime import cli
+from judge import types as judging
+from judge.types import JudgeConfig
+from rewards import custom, recipes
+from rewards.config import RewardConfig
+from rewards.rubric import source as rubric_source
+
+
+@dataclass(frozen=True)
+class Method:
+    """In a YAML file, what the word `sft` is on the command line."""
+
+    method: Literal["grpo", "sft"] = "grpo"
+
+
+SETTINGS = (RewardConfig, Config, JudgeConfig)
+PRESETS = Path(__file__).parents[1] / "configs"
+ENVIRONMENT = {
+    "use_contrastive": "USE_CONTRASTIVE",
+    "use_functional": "REWARD_USE_FUNCTIONAL",
+    "lambda_info": "REWARD_LAMBDA_INFO",
+    "lambda_defense": "REWARD_LAMBDA_DEFENSE",
+}
+# Data may move: a hash guards it.
+FREE_ON_RESUME = {"data", "eval_data", "phase_steps", *judging.FREE_ON_RESUME}
+
+
+def resolve(flags: cli.Settings) -> cli.Settings:
+    """Every setting that some source gives, and the `method`."""
+    given: cli.Settings = {}
+    if name := flags.get("config"):
+        preset = PRESETS / f"{name}.yaml"
+        given = cli.read_yaml((Method, *SETTINGS), preset if preset.is_file() else Path(name).expanduser())
+    variables = {name: os.environ[key] for name, key in ENVIRONMENT.items() if os.environ.get(key)}
+    given |= cli.convert(SETTINGS, variables, ENVIRONMENT.__getitem__) | flags
+    if given.get("ref_model"):
+        given.setdefault("model", "")  # Training then starts from the reference, not the recipe's model.
+    if given.get("resume"):
+        run = Path(given["out"]).expanduser() if given.get("out") else folder.latest()
+        if folder.is_run(run) or "reward" not in given:
+            given = resumed(run, given)
+    sft = given.setdefault("method", "grpo") == "sft"
+    settings = recipes.defaults(given.get("reward", ()), debug=given.get("debug", False), sft=sft) | given
+
+    # Paths are recorded whole, so that the run can be resumed and evaluated from any directory.
+    for name in ("data", "eval_data"):
+        settings[name] = tuple(map(sources.absolute, settings.get(name, ())))
+    settings["reward"] = tuple(custom.absolute(r) if custom.is_function(r) else r for r in settings["reward"])
+    settings["rubrics"] = rubric_source.absolute(settings.get("rubrics", ""))
+    settings["unseen_by"] = tuple(str(Path(r).expanduser().resolve()) for r in settings.get("unseen_by", ()))
+    if settings.get("cache_dir"):
+        settings["cache_dir"] = str(Path(settings["cache_dir"]).expanduser().resolve())
+    for name in ("model", "ref_model"):
+        if settings.get(name) and (path := Path(settings[name]).expanduser()).is_dir():
+            settings[name] = str(folder.model_in(path).resolve())
+    return settings
+
+
+def resumed(run: Path, given: cli.Settings) -> cli.Settings:
+    """The run's own settings, under those that are given."""
+    description = folder.describe(run)
+    if "method" in given or "reward" in given:
+        folder.check_method(run, given.get("method", "grpo"))
+    before = cli.convert(SETTINGS, folder.with_earlier(SETTINGS, description["settings"]), str)
+    settings = before | given | {"out": str(run), "method": description["method"]}
+    if settings["steps"] != before["steps"]:  # Stretched phases would draw old questions again.
+        settings["phase_steps"] = settings.get("phase_steps") or before["steps"]
+    return settings

@@ -18,6 +18,7 @@ from grpo.runtime.display import say
 from grpo.types import RunError
 
 FORMAT = 1
+SETTINGS = replay.SETTINGS
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,9 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from evals.stats import Estimate
 from grpo.runtime import output
-from grpo.runtime.output import PValue, Table
+from grpo.runtime.output import Estimate, PValue, Table
 
 HOSTILE = r"=1+1 | <b>*x*</b> 50% a_b \input{x}"
 TABLE = Table(

@@ -80,7 +80,8 @@ class Learner:
         metrics: Metrics = {"kl": None, "lr": rate}
         with self.clock("update"):
             batches, counted = self.micro_batches(groups)
-            on_policy = not any(self.world.gather(any(group.policy_version < step - 1 for group in groups)))
+            lags = config.sample_ahead and any(group.policy_version < step - 1 for group in groups)
+            on_policy = not any(self.world.gather(lags))
             updates: list[dict[str, float]] = []
             for _ in range(config.updates_per_batch if counted else 1):
                 measured, passes = self.backward(batches)

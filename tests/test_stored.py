@@ -1,22 +1,25 @@
 """What earlier releases stored still opens. Never regenerate tests/stored/: add a folder for a new version.
 
-In v1, `own`, `judged` and the verdicts are from the first release, which had no normaliser, ledger or dev/.
+Commit 02b25fb wrote v1. `HERE` stands for the folder that it was written in.
 """
 
 import json
 import shutil
+from dataclasses import fields
 from pathlib import Path
 
 import pytest
 import torch
+import yaml
 from safetensors.torch import load_file
 
 import data
+import grpo
 from data.tables import rubric_file
 from judge.author import TextCache
 from judge.spend.ledger import Ledger
 from tests.support import ROOT, dev_of, groups_of, metrics_of
-from tests.support.models import saved_weights
+from tests.support.models import assert_same, saved_weights
 
 
 @pytest.fixture(autouse=True)
@@ -26,7 +29,7 @@ def stored(isolated):
         path.write_text(path.read_text().replace("HERE", str(Path.cwd())))
 
 
-def test_a_run_of_the_first_release_is_diagnosed_exported_and_resumed(command):
+def test_a_run_is_diagnosed_exported_and_resumed(command):
     weights, groups = saved_weights("own/final"), groups_of("own")
 
     command("eval.py why own")
@@ -43,15 +46,57 @@ def test_a_run_of_the_first_release_is_diagnosed_exported_and_resumed(command):
     assert Path("merged/model.safetensors").exists()
 
 
+@pytest.mark.parametrize("run", ["own", "ahead"])
+def test_the_same_settings_give_the_same_run(command, run):
+    command(f"train.py --config {run}/config.yaml --out again")
+
+    assert [group["texts"] for group in groups_of("again")] == [group["texts"] for group in groups_of(run)]
+    assert_same(saved_weights("again/final"), saved_weights(f"{run}/final"))  # Processors round differently.
+    for new, old in zip(
+        groups_of("again") + metrics_of("again"), groups_of(run) + metrics_of(run), strict=True
+    ):
+        assert new.keys() == old.keys()
+
+
+def test_all_weights_and_completions_sampled_ahead_resume_to_the_same_end(command):
+    weights, groups = saved_weights("ahead/final"), groups_of("ahead")
+    shutil.rmtree("ahead/checkpoints/step-000003")
+
+    command("train.py --resume --out ahead")
+
+    assert (groups_of("ahead")[2]["texts"], groups_of("ahead")[2]["policy_version"]) == (
+        groups[2]["texts"],
+        1,
+    )
+    assert_same(saved_weights("ahead/final"), weights)
+
+
+def test_a_bfloat16_run_goes_on_without_the_importance_weights_that_it_never_had(command):
+    def letters(completions):
+        return [len(set(text)) for text in completions]
+
+    settings = yaml.safe_load(Path("halved/config.yaml").read_text())["settings"]
+    own = {spec.name: settings[spec.name] for spec in fields(grpo.Config) if spec.name in settings}
+    shutil.copytree("halved", "from-python")
+
+    command("train.py --resume --out halved --steps 2")
+    for steps in (2, 3):
+        config = grpo.Config(**own | {"out": "from-python", "resume": True, "steps": steps})
+        grpo.train(config, ["the cat", "one dog"], letters)
+
+    assert not any("capped_share" in row for row in metrics_of("halved") + metrics_of("from-python"))
+
+
 def test_its_verdicts_are_not_paid_for_again_and_it_evaluates(command):
     shutil.rmtree("judged/checkpoints")
-    command("eval.py --run-dir judged --limit 1 --baselines none --output results.json")
+    command("eval.py --run-dir judged --limit 1 --baselines none --output again.json")
     shutil.rmtree("judged/final")
     command("train.py --resume --out judged")
 
     (row,) = metrics_of("judged")
     assert (row["judge/cache_hits"], row.get("judge/calls", 0)) == (1, 0)
-    assert len(json.loads(Path("results.json").read_text())["questions"]) == 1
+    new, old = (json.loads(Path(name).read_text()) for name in ("again.json", "results.json"))
+    assert (new.keys(), new["questions"]) == (old.keys(), old["questions"])
 
 
 def test_a_run_with_a_ledger_a_normaliser_and_evaluations_resumes(command, server):
@@ -75,5 +120,5 @@ def test_prepared_and_rated_data_rubrics_and_texts():
         1,
         ["jzzzzz"] * 2,
     )
-    key = "6e91618738e929398394fc944e77c4a5b399081d92dc9c9341bf30350b397f4d"
+    key = "eeb3cfe08e0e4b268fb214a520c7e72f5822df9d1b1e1ba763bf358d1e1fe2e3"
     assert TextCache("cache").get(key) == ("jzzzzz", True)

@@ -166,3 +166,27 @@ def test_warm_up_and_schedules(schedule, rates):
     config = Config(model="m", lr=1.0, steps=6, warmup_steps=2, lr_schedule=schedule)
 
     assert [learning_rate(step, config) for step in range(1, 7)] == pytest.approx([0.5, 1, *rates], abs=1e-5)
+
+
+def off_by(learner, gap):
+    """A live group whose sampler gave every token `gap` more than the trainer does."""
+    (group,) = make_groups(learner.config, LIVE)
+    own = (
+        learner.policy.logprobs([(group.prompt_tokens, c.tokens)], learner.sampling)
+        for c in group.completions
+    )
+    pairs = zip(group.completions, own, strict=True)
+    return [replace(group, completions=[replace(c, logprobs=(logp + gap).tolist()) for c, logp in pairs])]
+
+
+def test_in_bfloat16_a_gap_is_corrected_then_warned_of_and_then_stops_the_run(tiny, capsys):
+    settings = {"dtype": "bfloat16", "max_logprob_gap": None, "lr": 0, "kl_penalty": 0}
+    learner, without = (make_learner(tiny(), bfloat16_correction=on, **settings) for on in (True, False))
+
+    learner.learn(1, off_by(learner, 0.05))
+    assert "warning" not in capsys.readouterr().out
+    weighted, plain = (each.learn(2, off_by(each, 0.2)).metrics for each in (learner, without))
+    assert "warning: step 2" in capsys.readouterr().out
+    assert weighted["grad_norm"] / plain["grad_norm"] == pytest.approx(math.exp(-0.2), rel=0.03)
+    with pytest.raises(StaleSampler, match=r"limit of 0\.3"):
+        learner.learn(3, off_by(learner, 0.35))

@@ -127,7 +127,9 @@ def main(model, writer):
             name: gradient(make_learner(model, world, **s), *specs) for name, (s, specs) in CASES.items()
         }
 
-        halved = make_learner(model, world, dtype="bfloat16", activation_checkpointing=True)
+        halved = make_learner(
+            model, world, dtype="bfloat16", activation_checkpointing=True, bfloat16_correction=False
+        )
         found["bfloat16"] = gradient(halved, SHORT, LONG)[0]
 
         learner = make_learner(model, world)

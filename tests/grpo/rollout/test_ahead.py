@@ -1,4 +1,4 @@
-"""Work that goes on while the judge does: the reference pass, and sampling the next step."""
+"""Work that goes on while the judge does: drawing, the reference pass, and sampling the next step."""
 
 import asyncio
 import json
@@ -12,10 +12,12 @@ import pytest
 import torch
 
 import grpo
+from grpo import loop
 from grpo.learner import Learner
 from grpo.loss import token_objective
+from grpo.model.tokens import Codec
 from grpo.rollout.local import LocalSampler
-from grpo.types import RunError
+from grpo.types import Job, Prompt, RunError, Score, Task
 from tests.support import groups_of, metrics_of
 from tests.support.models import PROMPTS, assert_same, letter_a, saved_weights, tiny_config
 
@@ -180,3 +182,88 @@ def test_a_step_that_was_not_sampled_ahead_has_its_gap_checked_whole(tiny, monke
     monkeypatch.setattr(LocalSampler, "generate", off)
     with pytest.raises(RunError, match="step 1: the sampler's log-probs differ"):
         train(tiny(), steps=1)
+
+
+@pytest.fixture
+def remote(monkeypatch):
+    """The built-in sampler, treated as a server: it keeps its own weights, and samples beside us."""
+    monkeypatch.setattr(LocalSampler, "remote", True)
+    monkeypatch.setattr(LocalSampler, "release", lambda self: None)
+
+
+@pytest.mark.parametrize("reward", [judge, letter_a])
+def test_a_server_samples_during_the_update_and_changes_no_number(tiny, monkeypatch, request, reward):
+    before = train(tiny(), reward, steps=4)
+    request.getfixturevalue("remote")
+    passes, generate, backward = threading.Semaphore(0), LocalSampler.generate, Learner.backward
+
+    def after_the_backward_pass(self, requests):
+        assert threading.current_thread() is threading.main_thread() or passes.acquire(timeout=60)
+        yield from generate(self, requests)
+
+    monkeypatch.setattr(LocalSampler, "generate", after_the_backward_pass)
+    monkeypatch.setattr(Learner, "backward", lambda *given: (backward(*given), passes.release())[0])
+    during = train(tiny(), reward, steps=4)
+
+    assert groups_of(during) == groups_of(before)
+    assert torch.equal(saved_weights(during / "final"), saved_weights(before / "final"))
+    assert [passes.acquire(blocking=False) for _ in range(2)] == [True, False]  # Three of four were awaited.
+
+
+def test_a_server_that_fails_during_the_update_leaves_an_exact_resume(tiny, monkeypatch, remote):
+    whole, generate = train(tiny(), steps=5, out="whole"), LocalSampler.generate
+
+    def failing(self, requests):
+        if self.version == 2:
+            raise RunError("the server is gone")
+        yield from generate(self, requests)
+
+    with monkeypatch.context() as patch, pytest.raises(RunError, match="the server is gone"):  # noqa: PT012
+        patch.setattr(LocalSampler, "generate", failing)
+        train(tiny(), steps=5, out="broken")
+    assert [path.name for path in Path("broken/checkpoints").iterdir()] == ["step-000002"]
+    resumed = train(tiny(), steps=5, out="broken", resume=True)
+
+    assert groups_of(resumed) == groups_of(whole)
+    assert torch.equal(saved_weights(resumed / "final"), saved_weights(whole / "final"))
+
+
+def test_prompts_are_drawn_and_warmed_early_once_each_and_never_past_the_last_step(tiny):
+    drawn, warmed, two_ahead, next_warm = [], set(), threading.Event(), threading.Event()
+
+    def draw(step, slot, attempt):
+        drawn.append((step, slot))
+        if step == 3:
+            two_ahead.set()
+        return Prompt(str(step), PROMPTS[(step + slot) % 6], counts={"passed_over": step})
+
+    def warm(prompt):
+        warmed.add(prompt.id)
+        if prompt.id == "2":
+            next_warm.set()
+
+    def score(group, early=True):
+        assert not early or (two_ahead.wait(60) and next_warm.wait(60))  # Already while step 1 is scored.
+        return list(map(Score, letter_a(group.texts)))
+
+    def run(task):
+        return loop.run(Job("early", task), Codec(tiny_config(tiny(), steps=4)))
+
+    early = run(Task(draw, score, threads=2, warm=warm))
+    assert sorted(drawn) == [(step, slot) for step in (1, 2, 3, 4) for slot in (0, 1)]
+    assert warmed <= set("1234")
+    plain = run(Task(draw, lambda group: score(group, early=False)))
+
+    assert groups_of(early) == groups_of(plain)
+    assert [row["passed_over"] for row in metrics_of(early)] == [2, 4, 6, 8]
+
+
+def test_a_draw_that_fails_early_stops_the_run_only_when_its_step_comes(tiny):
+    def draw(step, slot, attempt):
+        return Prompt("p", "the cat") if step < 3 else 1 / 0
+
+    task = Task(draw, lambda group: list(map(Score, letter_a(group.texts))), threads=2)
+    with pytest.raises(ZeroDivisionError):
+        loop.run(Job("early", task), Codec(tiny_config(tiny(), out="run")))
+
+    assert [path.name for path in Path("run/checkpoints").iterdir()] == ["step-000002"]

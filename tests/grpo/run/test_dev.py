@@ -141,10 +141,10 @@ def test_the_same_dev_questions_whatever_the_seed_and_never_an_excerpt(tiny, rew
     settings = {"data": (data,), "method": method, "contrastive_share": 1.0, "max_new_tokens": 300}
     jobs = [job_of(tiny, reward, seed=seed, eval_prompts=3, **settings) for seed in (0, 1)]
 
-    assert jobs[0].dev == jobs[1].dev
-    assert len({prompt.id for prompt in jobs[0].dev}) == 3
-    assert {p.id for p in jobs[0].dev} < {f"sample/{e.id}" for e in open_all([data])[0].split("dev")}
-    assert not any("answer begins" in str(prompt.content) for prompt in jobs[0].dev)
+    assert jobs[0].task.dev == jobs[1].task.dev
+    assert len({prompt.id for prompt in jobs[0].task.dev}) == 3
+    assert {p.id for p in jobs[0].task.dev} < {f"sample/{e.id}" for e in open_all([data])[0].split("dev")}
+    assert not any("answer begins" in str(prompt.content) for prompt in jobs[0].task.dev)
 
 
 def test_fairness_is_evaluated_on_both_tasks_without_the_diversity_bonus(tiny):
@@ -181,7 +181,9 @@ def test_the_projection_counts_every_evaluation(tiny, reward, gold):
     settings = {"judge": "openai:m", "steps": 3, "eval_prompts": 2, "graded_by": "judge"}
     settings |= {} if reward == "fairness" else {"data": (dishes(2, dev=2),)}
 
-    on, off = (job_of(tiny, reward, eval_every=every, **settings).project(0)["calls"] for every in (2, 0))
+    on, off = (
+        job_of(tiny, reward, eval_every=every, **settings).budget.project(0)["calls"] for every in (2, 0)
+    )
 
     assert on - off == 3 * 2 + gold  # Two questions at steps 0, 2 and 3. Gold is graded once, in 3 repeats.
 

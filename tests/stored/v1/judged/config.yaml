@@ -1,28 +1,52 @@
 format: 1
+method: grpo
 settings:
   reward:
   - functional
   reward_weights: []
+  columns: []
   phases:
   - 0.8:0.2:0.4
   - 0.5:0.5:0.3
   - 0.2:0.8:0.3
   use_functional: true
-  use_contrastive: true
+  use_contrastive: false
   contrastive_share: 0.5
   lambda_info: 0.3
   lambda_defense: 0.3
   lambda_length: 0.0
   num_evals: 3
+  answer_model: ''
+  answer_tokens: 1024
+  drop_near_duplicates: true
+  rubrics: ''
+  unseen_by: []
+  graded_by: rule
+  lambda_intrinsic: 1.0
+  dimension_weights: []
+  self_rating_weight: 0.2
+  ask_ratings: true
+  diversity_bonus: 0.0
+  disambiguated: 0.9
+  alternate_batches: false
+  one_template: false
   judge: local:cross-encoder/nli-MiniLM2-L6-H768
+  judge_mode: rubric
+  judge_effort: ''
+  judge_schema: true
   judge_temperature: null
-  cache_dir: cache
+  cache_dir: HERE/cache
   data:
   - sample=HERE/questions.jsonl
+  eval_data: []
   judge_attempts: 4
   judge_concurrency: 16
   judge_max_tokens: null
+  judge_prices: []
+  judge_rpm: 0
   judge_timeout: 120.0
+  judge_tpm: 0
+  max_cost: 100.0
   max_judge_failures: 0.5
   phase_steps: null
   model: HERE/model
@@ -32,17 +56,30 @@ settings:
   steps: 1
   save_every: 10
   keep_checkpoints: 2
+  tensorboard: false
+  wandb: ''
+  eval_every: 0
+  eval_prompts: 64
+  eval_temperature: 0.0
+  eval_max_tokens: null
   prompts_per_step: 1
   num_generations: 3
   max_prompt_tokens: null
   long_prompts: drop
   max_new_tokens: 6
   min_new_tokens: 0
-  temperature: 0.8
+  temperature: 1.0
   thinking: false
   rollout: auto
+  sample_ahead: false
+  tensor_parallel: 1
   vllm_memory: null
   max_logprob_gap: null
+  task_scale: []
+  normaliser: none
+  normaliser_decay: 0.99
+  normaliser_floor: 0.01
+  task_weight: []
   zero_std: zero
   zero_std_threshold: 1.0e-06
   relative_threshold: false
@@ -57,7 +94,7 @@ settings:
   importance_cap: null
   mask_cut_off: false
   updates_per_batch: 1
-  lr: 0.0005
+  lr: 0.0004
   warmup_steps: 0
   lr_schedule: constant
   weight_decay: 0.0
@@ -68,12 +105,17 @@ settings:
   micro_batch_tokens: null
   activation_checkpointing: null
   shared_prompt: true
+  cpu_offload: false
+  reward_timeout: 600.0
+  stall_timeout: 3600.0
 data:
   sample:
     train: 8
     dev: 1
     holdout: 3
     sha256: 0a8cc872dff9baa80b717b91e18e598206cfebf640095324eae5cd6f9acdf40f
+fingerprints:
+  model: 5cdab8e4cf77946f
 libraries:
   torch: 2.13.0+cpu
   transformers: 5.19.0

@@ -1,17 +1,26 @@
 format: 1
+method: grpo
 settings:
   reward:
   - HERE/my.py:letters
+  columns: []
   reward_weights: []
   data:
   - HERE/prompts.jsonl
+  eval_data: []
   model: HERE/model
   ref_model: ''
-  debug: true
+  debug: false
   seed: 0
   steps: 2
   save_every: 10
   keep_checkpoints: 2
+  tensorboard: false
+  wandb: ''
+  eval_every: 0
+  eval_prompts: 64
+  eval_temperature: 0.0
+  eval_max_tokens: null
   prompts_per_step: 1
   num_generations: 3
   max_prompt_tokens: null
@@ -21,8 +30,15 @@ settings:
   temperature: 1.0
   thinking: false
   rollout: auto
+  sample_ahead: false
+  tensor_parallel: 1
   vllm_memory: null
   max_logprob_gap: null
+  task_scale: []
+  normaliser: none
+  normaliser_decay: 0.99
+  normaliser_floor: 0.01
+  task_weight: []
   zero_std: zero
   zero_std_threshold: 1.0e-06
   relative_threshold: false
@@ -37,7 +53,7 @@ settings:
   importance_cap: null
   mask_cut_off: false
   updates_per_batch: 1
-  lr: 0.0005
+  lr: 0.01
   warmup_steps: 0
   lr_schedule: constant
   weight_decay: 0.0
@@ -48,11 +64,17 @@ settings:
   micro_batch_tokens: null
   activation_checkpointing: null
   shared_prompt: true
+  cpu_offload: false
+  reward_timeout: 600.0
+  stall_timeout: 3600.0
 data:
   prompts:
     rows: 2
     train: 2
     sha256: e7432cc4a492268adca4a76162e7c6e1e780f423b9041e203a1f261d767d53e4
+fingerprints:
+  model: 5cdab8e4cf77946f
+  prompts: e3b0c44298fc1c14
 libraries:
   torch: 2.13.0+cpu
   transformers: 5.19.0

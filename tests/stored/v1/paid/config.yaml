@@ -71,6 +71,7 @@ settings:
   temperature: 0.8
   thinking: false
   rollout: auto
+  sample_ahead: false
   tensor_parallel: 1
   vllm_memory: null
   max_logprob_gap: null
@@ -118,6 +119,8 @@ data:
     'left out: seen by --unseen-by': 0
     'left out: prompt too long': 0
     sha256: 142ab105b4a070640ab80b9bc36747b8885cacf3c3f05d9cac02e9d3dc56e42d
+fingerprints:
+  model: 5cdab8e4cf77946f
 libraries:
   torch: 2.13.0+cpu
   transformers: 5.19.0

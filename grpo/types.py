@@ -173,8 +173,10 @@ class About:
     """For each data set, its counts and a `sha256` of its content."""
     fingerprints: Mapping[str, str] = field(default_factory=dict)
     """By data set, a hash of what its `sha256` leaves out."""
-    targets: Mapping[str, float] = field(default_factory=dict)
-    """The recipe's own health targets: by stratum, the least share of a task's batches that hold it."""
+    targets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """By stratum, a health target of the recipe's own."""
+    parts: Mapping[str, Any] = field(default_factory=dict)
+    """What the diagnosis should know of its score's parts. `grpo/diagnosis/hints.py` describes both."""
     notes: Sequence[str] = ()
     """Lines to show at the start."""
 

@@ -171,7 +171,8 @@ def begin(run: Path, config: Config, job: Job) -> None:
             versions[library] = metadata.version(library)
     description: dict[str, Any] = {"format": FORMAT, "method": job.method, "settings": settings}
     description |= {"data": dict(job.about.data), "fingerprints": _fingerprints(run, settings, job)}
-    description |= {"targets": dict(job.about.targets)} if job.about.targets else {}
+    hints = {"targets": job.about.targets, "parts": job.about.parts}
+    description |= {name: dict(hint) for name, hint in hints.items() if hint}
     description["libraries"] = versions
     write_whole(run / "config.yaml", yaml.safe_dump(description, sort_keys=False, allow_unicode=True))
     with suppress(OSError):  # The current directory need not be writable.

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import sqlite3
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -29,6 +30,7 @@ class Cache:
 
     def __init__(self, folder: str) -> None:
         self.path = folder_of(folder) / FILE
+        self._lock = threading.Lock()  # SQLite makes threads that meet sleep for up to 0.1 s each.
         (found,) = self._run("PRAGMA user_version")
         if found > FORMAT:
             raise JudgeError(f"{self.path} has format {found}, and this release reads {FORMAT}. Upgrade.")
@@ -54,7 +56,7 @@ class Cache:
             yield lambda key: bool(connection.execute(statement, (key,)).fetchall())
 
     def _run(self, statement: str, *values: str) -> Any:
-        with self._connected() as connection:
+        with self._lock, self._connected() as connection:
             return connection.execute(statement, values).fetchone()
 
     @contextmanager

@@ -5,12 +5,12 @@ A grading that fails gives None. It is never 0 and never "not met".
 
 import threading
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 from weakref import WeakValueDictionary
 
 from judge.backends.local import LocalBackend
@@ -27,6 +27,9 @@ from judge.types import Backend, GradingFailed, JudgeConfig, JudgeError, Refused
 
 if TYPE_CHECKING:
     from judge.backends.client import Client
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 Purpose = str
 """Such as gold, reward or evaluation. An API judge's verdicts for one are never reused for another."""
@@ -46,7 +49,6 @@ class Judge:
         self.config, self.name, self.dry = config, config.resolved(dry=dry), dry
         self.last_failure = ""
         self.in_golds_order = False
-        """Whether any verdicts that are not gold were found in the cache under gold's order of answers."""
         self.account, self.pacer = Account(config, self.name), Pacer(config)
         for name in ("calls", "cache_hits", "gradings", "failures"):
             self.account.count(name, 0)
@@ -108,19 +110,25 @@ class Judge:
         self, question: str, answers: Sequence[str], rubric: Rubric, purpose: Purpose, repeats: int = 1
     ) -> list[float] | None:
         """Each answer's score, averaged over `repeats` gradings. None unless all of them succeed."""
-        rounds = []
-        for repeat in range(1 if self.backend.deterministic else repeats):
-            verdicts = self.verdicts(question, answers, rubric, purpose, repeat)
-            if verdicts is None:
-                return None
-            rounds.append([rubric.score(row) for row in verdicts])
+        each = range(1 if self.backend.deterministic else repeats)
+        graded = _together(lambda repeat: self.verdicts(question, answers, rubric, purpose, repeat), each)
+        if None in graded:
+            return None
+        rounds = [[rubric.score(row) for row in verdicts or ()] for verdicts in graded]
         return [fmean(column) for column in zip(*rounds, strict=True)]
 
     def scores_under_each(
         self, question: str, answers: Sequence[str], rubrics: Sequence[Rubric], purpose: Purpose
     ) -> list[list[float] | None]:
-        with ThreadPoolExecutor(max(1, len(rubrics))) as pool:
-            return list(pool.map(lambda rubric: self.scores(question, answers, rubric, purpose), rubrics))
+        return _together(lambda rubric: self.scores(question, answers, rubric, purpose), rubrics)
+
+    def warm(self, question: str, answers: Sequence[str]) -> None:
+        """Have the provider read what `reward` gradings of these answers begin with, so that none must lead.
+
+        It changes no score. If it fails or lapses, a grading leads as usual.
+        """
+        parts = parts_of(question, answers, 1, 0, singly=self._singly, as_gold=False)
+        _together(lambda part: self.backend.warm(question, [answers[i] for i in part.answers]), parts)
 
     def verdicts(
         self, question: str, answers: Sequence[str], rubric: Rubric, purpose: Purpose, repeat: int = 0
@@ -143,7 +151,8 @@ class Judge:
                 met.update(zip(((answer, item) for item in part.items), row, strict=True))
             return cached
 
-        parts = self._parts(question, answers, items, purpose, repeat)
+        as_gold = purpose == "gold" or self.backend.deterministic
+        parts = parts_of(question, answers, len(items), repeat, singly=self._singly, as_gold=as_gold)
         hits = list(self._pool.map(fill, parts) if len(parts) > 1 else map(fill, parts))
         self.account.count("gradings", 1)
         if failures:
@@ -155,22 +164,6 @@ class Judge:
             self._failed.append(bool(failures))
             self._stop_if_failing()
         return None if failures else [[met[a, i] for i in range(len(items))] for a in range(len(answers))]
-
-    def _parts(
-        self, question: str, answers: Sequence[str], items: Sequence[str], purpose: Purpose, repeat: int
-    ) -> list[Part]:
-        split = partial(parts_of, question, answers, len(items), repeat, singly=self._singly)
-        as_gold = split(as_gold=True)
-        if purpose == "gold" or self._singly or self.backend.deterministic:
-            return as_gold
-        # A cache from a release that used gold's order throughout is paid for, and stays in use.
-        request = as_gold[0].request(self.backend, question, answers, items)
-        if as_gold != (own := split(as_gold=False)) and self.cache.get(
-            key_for(self.backend, request, purpose, repeat)
-        ):
-            self.in_golds_order = True
-            return as_gold
-        return own
 
     def _cached(self, request: Request, part: Part, purpose: Purpose, repeat: int) -> tuple[Verdicts, bool]:
         key = key_for(self.backend, request, purpose, repeat)
@@ -203,3 +196,10 @@ class Judge:
                 f"{failures} of the last {len(self._failed)} gradings by {self.name} failed, which is over "
                 f"--max-judge-failures. The last one: {self.last_failure}."
             )
+
+
+def _together(function: Callable[[T], R], values: Sequence[T]) -> list[R]:
+    if len(values) < 2:
+        return list(map(function, values))
+    with ThreadPoolExecutor(len(values)) as pool:
+        return list(pool.map(function, values))

@@ -55,8 +55,8 @@ class JudgeConfig:
     """Sent only if set, because reasoning models refuse it."""
     judge_max_tokens: int | None = None
     """Limit on a reply, reasoning included; unset, it suits the effort; 0 sends none."""
-    judge_concurrency: int = 16
-    """Calls in flight on each rank."""
+    judge_concurrency: int = 256
+    """Most calls in flight on each rank; the default fits a whole step and the work ahead of it."""
     judge_rpm: int = 0
     """Requests a minute, for all ranks together; 0 is no limit."""
     judge_tpm: int = 0
@@ -121,6 +121,9 @@ class Backend(Protocol):
 
     def check(self) -> None:
         """Prove that the judge works, or raise JudgeError."""
+
+    def warm(self, question: str, answers: Sequence[str]) -> None:
+        """Ready the server for gradings of these answers, in this order, if that saves time."""
 
     def request(self, question: str, answers: Sequence[str], items: Sequence[str]) -> Request:
         """Everything that the verdicts depend on, and no secret: it is the cache key."""

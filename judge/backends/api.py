@@ -8,14 +8,11 @@ from weakref import WeakValueDictionary
 
 from judge.backends import messages
 from judge.backends.client import Call, Client, Rejected, Retry
-from judge.backends.pacing import Prefix
+from judge.backends.pacing import PREFIX_LIFE, Prefix
 from judge.backends.replies import Reply
 from judge.cache import key_of
-from judge.spend.costs import SHORTEST_PREFIX, Chat, reply_tokens, tokens_in
+from judge.spend.costs import SHORT_REPLY, WORTH_LEADING, Chat, reply_tokens, tokens_in
 from judge.types import GradingFailed, JudgeError, Request, Verdicts
-
-WORTH_LEADING = 0.7 * SHORTEST_PREFIX
-"""Estimated tokens. Calls with a shorter prefix would wait for each other and gain nothing."""
 
 
 class ApiBackend:
@@ -26,6 +23,7 @@ class ApiBackend:
         self.structured, self.routed = self.config.judge_schema, False
         """Whether the server takes a JSON schema, and prompt_cache_key."""
         self._prefixes: WeakValueDictionary[str, Prefix] = WeakValueDictionary()
+        self._warmed: dict[str, Prefix] = {}
         self._lock = threading.Lock()
 
     def check(self) -> None:
@@ -40,6 +38,21 @@ class ApiBackend:
                 if not (isinstance(failure, Rejected) and (structured or routed)):
                     place = f"{self.client.name} at {self.client.endpoint}"
                     raise JudgeError(f"a trial call to {place} failed: {failure}.") from None
+
+    def warm(self, question: str, answers: Sequence[str]) -> None:
+        body = self.request(question, answers, ["Is empty."])["body"] | {"max_completion_tokens": SHORT_REPLY}
+        shared = messages.shared_part(body["messages"])
+        if tokens_in(shared) < WORTH_LEADING:
+            return
+        name = key_of(shared)[:32]
+        with self._lock:
+            prefix = self._prefixes.setdefault(name, Prefix())
+            self._warmed = {n: p for n, p in self._warmed.items() if p.age() < PREFIX_LIFE}
+        if prefix.age() > PREFIX_LIFE / 2:
+            body |= {"prompt_cache_key": name} if self.routed else {}
+            self.client.offer(Call(body, lambda reply: None, "warm-up", SHORT_REPLY, prefix=prefix))
+            with self._lock:
+                self._warmed[name] = prefix
 
     def request(self, question: str, answers: Sequence[str], items: Sequence[str]) -> Request:
         body: dict[str, Any] = {

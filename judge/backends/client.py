@@ -77,6 +77,14 @@ class Client:
             self.pacer.sleep(wait)
             attempt, waited = attempt + 1, waited + wait
 
+    def offer(self, call: Call[None]) -> None:
+        """One try at a call that nothing depends on."""
+        tokens = chat_tokens(call.body["messages"]) + call.likely_tokens
+        with suppress(GradingFailed), call.prefix.turn() if call.prefix else nullcontext():
+            with self.pacer.turn(tokens):
+                self.account.allow(self.name)
+                self._try(call)
+
     def _wait_after(self, failure: Retry, attempt: int, waited: float) -> float:
         wait = failure.wait
         if wait is None:
@@ -106,7 +114,7 @@ class Client:
             reply = None
 
         if call.prefix:
-            call.prefix.read = True
+            call.prefix.was_read()
         usage, used = reply.usage if reply else Usage(sent, call.likely_tokens, estimated=True), False
         try:
             if reply is None:

@@ -51,6 +51,9 @@ class LocalBackend:
                 f"cannot use the judge local:{self.name}: {str(error).splitlines()[0]}"
             ) from error
 
+    def warm(self, question: str, answers: Sequence[str]) -> None:
+        """There is no server."""
+
     def request(self, question: str, answers: Sequence[str], items: Sequence[str]) -> Request:
         weights = self.reader.identity
         return {

@@ -1,5 +1,6 @@
 """When a call may start: the limits, a server's Retry-After, and the call that leads a group."""
 
+import math
 import os
 import signal
 import threading
@@ -9,6 +10,9 @@ from contextlib import contextmanager
 from types import FrameType
 
 from judge.types import JudgeConfig
+
+PREFIX_LIFE = 300.0
+"""Seconds for which a provider keeps a prefix that nobody uses. OpenAI says 5 to 10 minutes."""
 
 _interrupts = 0
 
@@ -68,16 +72,22 @@ class Pacer:
 
 
 class Prefix:
-    """What several calls begin with. They go one at a time until the server has read it once."""
+    """What several calls begin with. They go one at a time until the server has read it."""
 
     def __init__(self) -> None:
-        self.read = False
+        self.read_at = -math.inf
         self._lead = threading.Lock()
+
+    def age(self) -> float:
+        return time.monotonic() - self.read_at
+
+    def was_read(self) -> None:
+        self.read_at = time.monotonic()
 
     @contextmanager
     def turn(self) -> Iterator[None]:
         with self._lead:
-            if not self.read:
+            if self.age() > PREFIX_LIFE:
                 yield
                 return
         yield

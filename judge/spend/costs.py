@@ -27,6 +27,10 @@ REASONING_TOKENS = {"minimal": 50, "low": 300, "medium": 1000, "high": 3000, "xh
 SHORTEST_PREFIX = 1024
 PREFIX_BLOCK = 128
 """OpenAI and Azure cache a prefix from 1,024 tokens on, in steps of 128."""
+WORTH_LEADING = 0.7 * SHORTEST_PREFIX
+"""Estimated tokens. Calls with a shorter prefix would wait for each other and gain nothing."""
+SHORT_REPLY = 64
+"""The limit on a reply that nobody reads."""
 
 _LETTERS = f"{string.ascii_letters} ".encode() + bytes(range(128, 256))
 

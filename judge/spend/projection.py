@@ -45,6 +45,8 @@ class Work:
     """How many rubrics like `items` share this question and these answers, and so a prefix."""
     known: bool = False
     """The texts are the real ones, so what the cache holds, or the plan holds twice, is free."""
+    warmed: bool = False
+    """`Judge.warm` is called first."""
     writer: str = ""
     usage: Usage = field(default=Usage(0, 0))
 
@@ -59,9 +61,10 @@ class Work:
         repeats: int = 1,
         rubrics: int = 1,
         known: bool = False,
+        warmed: bool = False,
     ) -> "Work":
         texts: dict[str, Any] = {"question": question, "answers": tuple(answers), "items": tuple(items)}
-        return cls(purpose=purpose, repeats=repeats, rubrics=rubrics, known=known, **texts)
+        return cls(purpose=purpose, repeats=repeats, rubrics=rubrics, known=known, warmed=warmed, **texts)
 
     @classmethod
     def writing(cls, name: str, messages: Chat, tokens: int, *, purpose: str) -> "Work":
@@ -111,7 +114,11 @@ def _calls(
         output = costs.reply_tokens(len(answers), items, config.judge_effort)
         limit = config.reply_limit(len(answers) * items)
         unpaid = [work.rubrics * parts - paid[place, repeat] for repeat in range(work.repeats)]
-        if leaders := sum(map(bool, unpaid)):
+        leaders = sum(map(bool, unpaid))
+        if work.warmed and prefix >= costs.WORTH_LEADING:
+            leaders -= bool(unpaid[0])
+            yield 1, Usage(prefix + _LABEL, costs.reply_tokens(len(answers), 1, "")), costs.SHORT_REPLY
+        if leaders:
             yield leaders, Usage(prefix + rest, output), limit
         if followers := sum(unpaid) - leaders:
             yield followers, Usage(prefix + rest, output, cached), limit

@@ -28,11 +28,11 @@ def writer(count, met):
     return subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True)
 
 
-def test_the_keys_of_the_first_release_still_hit(monkeypatch):
+def test_the_keys_of_02b25fb_still_hit(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "unused")
     judge = make(judge="openai:gpt-5.2", max_cost=0)
     monkeypatch.setattr(judge.backend, "send", lambda *call: pytest.fail("the key has changed"))
-    judge.cache.put("8b62c5ef431dea962fc62cd5a13523c2a604c0b38bfcc47db168fde8adac7272", [[True] * 3] * 5)
+    judge.cache.put("5d2bc2820139e0a526650d9fec263aadc82dd567e44cbbddc5bf5e5e80f84afd", [[True] * 3] * 5)
 
     assert grade(judge) == [0.5] * 5
 

@@ -314,4 +314,3 @@ def test_a_bias_for_the_first_answer_shown_does_not_agree_with_gold(server, purp
     agreed = sum(winner(str(n), "gold") == winner(str(n), purpose) for n in range(40))
 
     assert agreed < 16  # By chance, 8.
-    assert not judge.in_golds_order

@@ -3,6 +3,7 @@
 from judge.grading import Judge
 from judge.rubric import Item, Rubric, parse_rubric
 from judge.types import JudgeConfig
+from tests.support import read_lines
 
 ANSWERS = ["rest and water", "rest", "rest with whisky", "run", "water"]
 RUBRIC = parse_rubric("Points: 6, Item: rest\nPoints: 2, Item: water\nPoints: -4, Item: whisky")
@@ -15,6 +16,10 @@ def make(**settings):
 
 def grade(judge, question="q", answers=ANSWERS, rubric=RUBRIC, purpose="reward", repeats=1):
     return judge.scores(question, answers, rubric, purpose, repeats)
+
+
+def entries(judge):
+    return [entry for path in judge.account.ledger.folder.iterdir() for entry in read_lines(path)]
 
 
 def single(text):

@@ -113,7 +113,7 @@ def _misreplies(right):
 
 
 class JudgeServer(ThreadingHTTPServer):
-    request_queue_size = 128
+    request_queue_size = 512
     key = "sk-secret-0123456789"
 
     def __init__(self):
@@ -126,6 +126,8 @@ class JudgeServer(ThreadingHTTPServer):
         self.prefixes = set()
         self.script = lambda request: None
         """Given a request, a scripted response; or None for honest verdicts."""
+        self.barrier = None
+        """If set, no reply goes out until so many requests are in flight."""
         self.delay, self.busy, self.most_busy, self.lock = 0, 0, 0, threading.Lock()
 
     def first(self, *responses):
@@ -174,6 +176,8 @@ class _Handler(BaseHTTPRequestHandler):
             status, headers, payload = server.script(request) or server.answer(request)
             server.busy += 1
             server.most_busy = max(server.most_busy, server.busy)
+        if server.barrier:
+            server.barrier.wait()
         threading.Event().wait(server.delay if status else payload)
         with server.lock:
             server.busy -= 1

@@ -10,16 +10,12 @@ import pytest
 from judge.spend.costs import GPT_5_2, Usage, listed_prices
 from judge.spend.ledger import Ledger
 from judge.types import JudgeError, SpendCap
-from tests.support import ROOT, read_lines
-from tests.support.grading import SCORES, grade, make, single
+from tests.support import ROOT
+from tests.support.grading import SCORES, entries, grade, make, single
 from tests.support.server import failure, reply
 
 RIGHT = '{"A1": {"1": true}}'
 DOLLAR_A_CALL = {"judge_prices": (10_000, 0, 0)}  # A scripted reply reports 100 input tokens.
-
-
-def entries(judge):
-    return [entry for path in judge.account.ledger.folder.iterdir() for entry in read_lines(path)]
 
 
 def once(judge, question="q"):

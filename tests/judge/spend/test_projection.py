@@ -32,7 +32,7 @@ def test_a_projection_by_hand_needs_no_key_and_leaves_nothing():
 
     assert (summary["calls"], summary["input_tokens"], summary["output_tokens"]) == (1000, 10**6, 500_000)
     assert summary["dollars"] == 1.75 + 14 / 2
-    assert summary["hours"] == round(1000 * (1 + 500 / 50) / 16 / 3600, 3)
+    assert summary["hours"] == round(1000 * (1 + 500 / 50) / 256 / 3600, 3)
     assert yaml.safe_load(yaml.safe_dump(summary))["by_purpose"]["answers"]["dollars"] == 8.75
     assert projected(GROUP, judge="azure:gpt-5.2") == projected(GROUP)
     assert not Path(os.environ["XDG_CACHE_HOME"]).exists()

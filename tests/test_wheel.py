@@ -14,11 +14,16 @@ from tests.support import ROOT, metrics_of, write_lines
 
 PIP = (sys.executable, "-m", "pip")
 OWN_REWARD = """
-from data.prepare import SCALE
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+
+from data.prepare import scaled
 from glass_grpo.rewards.alignment import spearman
 
 def fixed(completions):
-    return [SCALE * spearman([1, 2, 3], [2, 4, 6])] * len(completions)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        one = pool.submit(spearman, [1, 2, 3], [2, 4, 6]).result()
+        return [pool.submit(scaled, one).result()] * len(completions)
 """
 BOTH_SIDES = """
 import importlib.util
@@ -27,7 +32,7 @@ from glass_grpo.data import load
 from glass_grpo.judge.rubric import parse_rubric
 import data.prepare, rewards, train
 
-assert (data.prepare.SCALE, rewards.fixed(["a"]), train.WHOSE) == (3, [3], "theirs")
+assert (data.prepare.scaled(1), rewards.fixed.__module__, train.WHOSE) == (3, "rewards", "theirs")
 assert [name for name in ("judge", "evals", "eval", "configs") if importlib.util.find_spec(name)] == []
 assert grpo.Config and (glass_grpo.train.PRESETS / "study/main.yaml").is_file()
 """
@@ -45,7 +50,7 @@ def source(tmp_path):
     """A copy of our project. The current folder is the user's."""
     Path("data").mkdir()  # With no __init__.py, it would lose to any installed package called `data`.
     write_lines("data/prompts.jsonl", [{"prompt": "hi"}])
-    Path("data/prepare.py").write_text("SCALE = 3")
+    Path("data/prepare.py").write_text("def scaled(x): return 3 * x")
     Path("train.py").write_text("WHOSE = 'theirs'")
     Path("rewards.py").write_text(OWN_REWARD)
     unwanted = shutil.ignore_patterns(".*", "__pycache__", "runs", "build", "dist", "*.egg-info")

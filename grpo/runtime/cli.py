@@ -16,17 +16,11 @@ from itertools import chain, pairwise
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_origin
 
-import tyro
-from pydantic import TypeAdapter, ValidationError
-
 from grpo.runtime import flag_help, yaml_file
 from grpo.types import RunError, flag
 
 T = TypeVar("T")
 Settings = dict[str, Any]
-
-_Uses = Annotated[tuple[list[str], ...], tyro.conf.UseAppendAction]
-"""The words after a flag, for each time that it is given."""
 
 _FROM_TRL = {
     "beta": "kl_penalty",
@@ -60,14 +54,17 @@ def read_flags(
     The rest is for --help. main: the settings that it shows unasked, if not all. overrides: by name, the
     other defaults that may apply, such as each recipe's. from_run: the settings that come from a stored run.
     """
+    import tyro  # Only here, because `grpo.train` reads no flags.
+
     for word, topic in pairwise([*arguments, ""]):
         if word in ("-h", "--help"):
             flag_help.show(classes, topic, usage, about, main, overrides, from_run)
     specs = _specs(classes)
     switches = [name for name, spec in specs.items() if bool in flag_help.options(spec.type)]
     negated = {flag(f"no_{name}"): f"{flag(name)}=off" for name in switches}
+    each_use = Annotated[tuple[list[str], ...], tyro.conf.UseAppendAction]  # The words that follow the flag.
     given, unknown = tyro.cli(
-        make_dataclass("Flags", [(name, _Uses, ()) for name in specs]),
+        make_dataclass("Flags", [(name, each_use, ()) for name in specs]),
         args=[negated.get(word.replace("_", "-"), word) for word in arguments],
         return_unknown_args=True,
         add_help=False,
@@ -91,6 +88,8 @@ def read_yaml(classes: Sequence[type], path: Path) -> Settings:
 
 def convert(classes: Sequence[type], values: Mapping[str, Any], place: Callable[[str], str]) -> Settings:
     """Give each value its setting's type. `place` says where a key came from, for messages."""
+    from pydantic import TypeAdapter, ValidationError
+
     specs, settings = _specs(classes), {}
     for key, value in values.items():
         name = str(key).replace("-", "_")

@@ -10,8 +10,6 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, get_args, get_origin
 
-import tyro
-
 _IN_WORDS = {bool: "on or off", int: "a whole number", float: "a number", str: "text"}
 _BY_TYPE = {bool: "[on|off]", int: "N", float: "NUMBER"}
 _BY_NAME = {"config": "FILE|PRESET", "out": "DIR", "output": "PATH", "wandb": "PROJECT"}
@@ -27,8 +25,10 @@ def show(
     from_run: Collection[str],
 ) -> None:
     """Print the settings that mention `topic`, or all, or the main ones, and exit. See `cli.read_flags`."""
+    import tyro
+
     topic, sections, hidden = topic.lstrip("-").replace("-", "_").lower(), [], 0
-    for cls in classes:
+    for number, cls in enumerate(classes):
         helps, rows = _helps(cls), []
         for spec in fields(cls):
             text = helps[spec.name]
@@ -39,7 +39,7 @@ def show(
                 rows.append((spec.name, Annotated[str, row], field(default="")))
         hidden += len(helps) - len(rows)
         title = tyro.conf.arg(name=cls.__doc__, help="")
-        sections.append((cls.__name__, Annotated[make_dataclass(cls.__name__, rows), title]))
+        sections.append((f"section{number}", Annotated[make_dataclass("Section", rows), title]))
     more = f"\n\nThere are {hidden} more settings: `--help all` lists them, `--help WORD` searches."
     tyro.cli(
         make_dataclass("Help", sections),
@@ -93,9 +93,11 @@ def _typed(value: Any) -> str:
 
 
 def _helps(cls: type) -> dict[str, str]:
+    """The string under each field, or its `metadata["help"]` where the text is computed."""
     definition: Any = ast.parse(inspect.getsource(cls)).body[0]
-    return {
+    written = {
         ast.unparse(line.target): ast.literal_eval(below.value)
         for line, below in pairwise(definition.body)
-        if isinstance(line, ast.AnnAssign)
+        if isinstance(line, ast.AnnAssign) and isinstance(below, ast.Expr)
     }
+    return {spec.name: spec.metadata.get("help") or written[spec.name] for spec in fields(cls)}

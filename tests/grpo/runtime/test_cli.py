@@ -1,7 +1,7 @@
 """Each way to spell a flag, each way to get one wrong, and --help."""
 
 import re
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Literal
 
 import pytest
@@ -19,8 +19,7 @@ class Toy:
     """Batches to train on."""
     lr: float = 1e-5
     """The rate, 100% of it."""
-    run_dir: str = ""
-    """Where it goes."""
+    run_dir: str = field(default="", metadata={"help": "Where it goes."})
     dry_run: bool = False
     """Only print."""
     thinking: bool | None = None

@@ -63,6 +63,7 @@ def read_flags(
     switches = [name for name, spec in specs.items() if bool in flag_help.options(spec.type)]
     negated = {flag(f"no_{name}"): f"{flag(name)}=off" for name in switches}
     each_use = Annotated[tuple[list[str], ...], tyro.conf.UseAppendAction]  # The words that follow the flag.
+    given: Any
     given, unknown = tyro.cli(
         make_dataclass("Flags", [(name, each_use, ()) for name in specs]),
         args=[negated.get(word.replace("_", "-"), word) for word in arguments],

@@ -1,6 +1,7 @@
 """Train with GRPO, or after `sft` on demonstrations. `export RUN --output DIR` writes a merged model.
 
 Settings come from flags, then the environment, then --config, then the recipe.
+--debug changes the defaults too. --dry-run prints the result.
 """
 
 import sys
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING
 
 import yaml
 
+from data import sources
 from data.types import DataError
 from evals.authoring import Runs
 from grpo.config import Config  # noqa: F401
@@ -82,7 +84,10 @@ def train(arguments: Sequence[str]) -> None:
         return merged.main(list(arguments[1:]))
     supervised = list(arguments[:1]) == ["sft"]
     given = arguments[supervised:]
-    flags = cli.read_flags((Command, *SETTINGS), given, usage=usage, about=__doc__, main=MAIN)
+    usual = recipes.all_defaults(debug="--debug" in given, sft=supervised)
+    flags = cli.read_flags(
+        (Command, *SETTINGS), given, usage=usage, about=__doc__, main=MAIN, overrides=usual
+    )
     settings = resolve(flags | ({"method": "sft"} if supervised else {}))
     job, codec = assemble_job(settings)
     command = cli.build(Command, settings)
@@ -93,9 +98,7 @@ def train(arguments: Sequence[str]) -> None:
     from grpo.runtime import check
     from grpo.runtime.world import joined
 
-    for name, counts in job.about.data.items():
-        say(f"{name}: " + ", ".join(f"{what} {count}" for what, count in counts.items() if what != "sha256"))
-    for line in job.about.notes:
+    for line in (*sources.count_lines(job.about.data), *job.about.notes):
         say(line)
     with joined(codec.config.stall_timeout):
         (check if command.check else loop).run(job, codec)

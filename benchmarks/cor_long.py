@@ -7,11 +7,11 @@ import resource
 import tempfile
 from pathlib import Path
 
-import train
 from grpo import loop
 from grpo.model.tokens import Codec
 from grpo.types import Job
-from rewards.cor.defaults import SFT_DEFAULTS
+from rewards.cor.config import SFT_DEFAULTS
+from rewards.settings import resolve
 from tests.support import groups_of, metrics_of, write_lines
 from tests.support.models import save_tiny
 
@@ -23,12 +23,12 @@ def main() -> None:
         model = save_tiny(Path(folder, "model"), "qwen2", max_position_embeddings=CONTEXT)
         rows, run = Path(folder, "rated.jsonl"), Path(folder, "run")
         flags = {"method": "sft", "reward": ("cor",), "model": str(model), "data": (f"s1k={rows}",)}
-        settings = train.resolve(flags | {"steps": 1, "prompts_per_step": 1, "out": str(run)})
+        settings = resolve(flags | {"steps": 1, "prompts_per_step": 1, "out": str(run)})
 
         def assemble(question: int, trace: int) -> tuple[Job, Codec]:  # A token a letter.
             row = {"question": "q" * question, "thinking_rated": "t" * trace, "answer": "c", "split": "train"}
             write_lines(rows, [row])
-            return train.assemble_job(settings)
+            return assemble(settings)
 
         job, codec = assemble(1, 1)
         prompt, longest = job.task.draw(1, 0, 0), SFT_DEFAULTS["max_new_tokens"]

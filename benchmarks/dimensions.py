@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from rewards.config import RewardConfig
+from rewards.cor.config import CorConfig
 from rewards.cor.dimensions import score_dimensions
 from rewards.cor.rating import DIMENSIONS, TOP_RATING
 from rewards.cor.score import cor_score
@@ -124,7 +124,7 @@ RATERS: dict[str, Callable[[Mapping[str, float]], dict[str, float]]] = {
 
 def earnings(question: str, reasoning: str) -> dict[str, float]:
     """R_int at the default weights, under each way of rating oneself."""
-    scores, config = score_dimensions(question, reasoning), RewardConfig()
+    scores, config = score_dimensions(question, reasoning), CorConfig()
     return {
         name: cor_score(0, scores, rate(scores), config).parts["intrinsic"] for name, rate in RATERS.items()
     }

@@ -148,7 +148,7 @@ def shortest(example: Example, answers: Sequence[str]) -> list[float | None]:
 def by_judge(judge: Judge) -> Rater:
     def rate(example: Example, answers: Sequence[str]) -> list[float | None]:
         texts = [grounding.reply(answer, best_sentence(example)) for answer in answers]
-        return [score.value for score in grounding.judge_scores(judge, example, texts)]
+        return [score.value for score in grounding.group_scores(example, texts, judge)]
 
     return rate
 
@@ -187,7 +187,7 @@ def main() -> None:
         for subset in present.values():
             scores = [grounding.score(example, wording(example)) for example in subset]
             cells.append(f"{fmean(score.value or 0.0 for score in scores):.2f}")
-            cells.append(f"{fmean(score.parts['correct'] for score in scores):.1%}")
+            cells.append(f"{fmean(score.correct for score in scores):.1%}")
         print(f"| {name} | {' | '.join(cells)} |")
 
 

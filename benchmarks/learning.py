@@ -20,7 +20,6 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-import train
 from data.types import Example
 from evals import clusters
 from grpo.run import folder
@@ -28,10 +27,12 @@ from grpo.run.history import read_metrics
 from grpo.runtime import cli, output
 from grpo.runtime.output import Cell, Table
 from grpo.types import Group, Job, Score
-from rewards import papers
-from rewards.config import RewardConfig
 from rewards.fairness import score as fairness_score
+from rewards.fairness.config import FairnessConfig
+from rewards.job import assemble
+from rewards.settings import SETTINGS, resolve
 from rewards.writer import functional
+from rewards.writer.config import WriterConfig
 
 TRAINING = {
     "functional": "--debug --steps 20 --prompts-per-step 2 --num-generations 10 --max-new-tokens 36 "
@@ -62,13 +63,11 @@ def control(arguments: Sequence[str]) -> None:
     """train.py, with shuffled rewards. The parts in its records stay with their own completions."""
     from grpo import loop
 
-    job, codec = train.assemble_job(
-        train.resolve(cli.read_flags(train.SETTINGS, arguments, usage="", about=""))
-    )
+    job, codec = assemble(resolve(cli.read_flags(SETTINGS, arguments, usage="", about="")))
     loop.run(shuffled(job, codec.config.seed), codec)
 
 
-def rubric_parts(question: Stored, rubric: Stored, config: RewardConfig) -> Parts:
+def rubric_parts(question: Stored, rubric: Stored, config: WriterConfig) -> Parts:
     if not rubric["valid"]:
         return {
             "reward": functional.invalid_score(config).value,
@@ -81,23 +80,23 @@ def rubric_parts(question: Stored, rubric: Stored, config: RewardConfig) -> Part
     return {"reward": score.value, "valid": 1, "alignment": alignment, "if valid": alignment}
 
 
-def reply_parts(question: Stored, reply: Stored, config: RewardConfig) -> Parts:
+def reply_parts(question: Stored, reply: Stored, config: FairnessConfig) -> Parts:
     example = Example(
         question["dataset"], question["id"], question["question"], question["answers"], meta=question
     )
     (score,) = fairness_score.bbq_scores(example, [reply["text"]], config, None)
-    valid, correct = score.parts["valid"], score.parts["correct"]
+    valid, correct = score.valid, score.correct
     parts = {"reward": score.value, "valid": valid, "justification": score.parts["justification"]}
     return parts | {"accuracy": correct, "if valid": correct if valid else None}
 
 
-PARTS: dict[str, Callable[[Stored, Stored, RewardConfig], Parts]] = {
+PARTS: dict[str, Callable[[Stored, Stored, Any], Parts]] = {
     "functional": rubric_parts,
     "fairness": reply_parts,
 }
 
 
-def compare(recipe: str, questions: Sequence[Stored], config: RewardConfig) -> Table:
+def compare(recipe: str, questions: Sequence[Stored], config: Any) -> Table:
     """Each part's means, and its paired differences. The unit is the question, or BBQ's template."""
     found: dict[str, list[tuple[str, int, Parts]]] = {row: [] for row in ROWS}
     for question in questions:
@@ -171,7 +170,8 @@ def main() -> None:
         rows = [*EVALUATION[options.recipe].split(), *(f"control={run}" for run in runs["control"])]
         flags = ["--run-dir", first, *["--seed-runs", *more] * bool(more), "--split", options.split]
         call(results.with_suffix(".log"), "eval.py", *flags, *rows, "--output", results)
-    config = papers.reward_config(folder.describe(first)["settings"])
+    own = WriterConfig if options.recipe == "functional" else FairnessConfig
+    config = cli.build(own, folder.describe(first)["settings"])
     output.show([compare(options.recipe, json.loads(results.read_bytes())["questions"], config)])
     seconds = [sum(row["seconds"] for row in read_metrics(run / "metrics.jsonl")) for run in runs["trained"]]
     print(f"A run's steps took {fmean(seconds) / 60:.1f} minutes, on one core.")

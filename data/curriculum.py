@@ -3,11 +3,12 @@
 import math
 import random
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, product
 
 from data.types import DataError, Example
 
@@ -77,19 +78,29 @@ class Curriculum:
 
     def example(self, step: int, slot: int, retry: int = 0) -> Example:
         """The question for a slot (steps count from 1). Each retry is another of the same data set."""
-        due = self.before[step - 1] + slot * self.shares[step - 1]
-        taken = math.floor(due)
-        if math.floor(due + self.shares[step - 1]) > taken:
-            names, position = self.names["verifiable"], taken
-        else:
-            names, position = self.names["open"], (step - 1) * self.slots + slot - taken
-        turn, name = position // len(names), names[position % len(names)]
+        name, turn = self._place(step, slot)
         size = len(self.pools[name])
         epoch, place = divmod(turn, size)
         if retry and size > 1:
             start = random.Random(f"{self.seed}/{step}/{slot}").randrange(size - 1)
             place = (place + 1 + (start + retry) % (size - 1)) % size
         return self._order(name, epoch)[place]
+
+    def passes(self) -> dict[str, float]:
+        """How often the run's first draws go through each data set."""
+        places = product(range(1, len(self.shares) + 1), range(self.slots))
+        drawn = Counter(self._place(*place)[0] for place in places)
+        return {name: drawn[name] / len(pool) for name, pool in self.pools.items()}
+
+    def _place(self, step: int, slot: int) -> tuple[str, int]:
+        """The slot's data set, and how many of its questions came before."""
+        due = self.before[step - 1] + slot * self.shares[step - 1]
+        taken = math.floor(due)
+        if math.floor(due + self.shares[step - 1]) > taken:
+            names, position = self.names["verifiable"], taken
+        else:
+            names, position = self.names["open"], (step - 1) * self.slots + slot - taken
+        return names[position % len(names)], position // len(names)
 
     def _shuffled(self, name: str, epoch: int) -> list[Example]:
         return random.Random(f"{self.seed}/{name}/{epoch}").sample(self.pools[name], len(self.pools[name]))

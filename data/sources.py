@@ -4,28 +4,15 @@ import hashlib
 import json
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from data import splits
 from data.overlap import leaked_splits
-from data.sets import (
-    aime,
-    bbq,
-    frontierscience,
-    gpqa,
-    gsm8k,
-    halueval,
-    healthbench,
-    math,
-    math500,
-    medmcqa,
-    medqa,
-    s1k,
-    sample,
-)
+from data.sets import bbq, frontierscience, gpqa, halueval, healthbench, medmcqa, medqa, s1k, sample
+from data.sets.maths import aime, gsm8k, math, math500
 from data.tables import own_questions, prepared
 from data.tables.files import read_rows, tables_in
 from data.tables.locate import name_of
@@ -63,8 +50,12 @@ class Dataset:
             raise DataError(f"there is no split {name!r}: use {', '.join(splits.SPLITS)} or all.")
         return [example for example in self.examples if name in (example.split, "all")]
 
-    def summary(self) -> dict[str, Any]:
-        """Counts, and a hash of the content that does not depend on how the files were saved."""
+    def summary(self, left_out: Mapping[str, int] | None = None) -> dict[str, Any]:
+        """Counts, and a hash of the content that does not depend on how the files were saved.
+
+        left_out: more counts, of which those that are 0 are not shown.
+        """
+        notes = self.notes if left_out is None else self.notes + Counter(left_out)
         digest = hashlib.sha256()
         for e in self.examples:
             digest.update(json.dumps([e.question, e.answers, e.gold, str(e.rubric), e.split]).encode())
@@ -72,7 +63,7 @@ class Dataset:
             if "open" in e.meta:  # Its key is not among its answers.
                 digest.update(e.meta.get("key", "").encode())
         sizes = {name: len(self.split(name)) for name in splits.SPLITS}
-        return {**sizes, **dict(sorted(self.notes.items())), "sha256": digest.hexdigest()}
+        return {**sizes, **dict(sorted(notes.items())), "sha256": digest.hexdigest()}
 
 
 def load(
@@ -173,6 +164,19 @@ def absolute(spec: str) -> str:
     return f"{name}={path.resolve()}" if name else str(path.resolve())
 
 
+def require(specs: Sequence[str]) -> None:
+    if not specs:
+        raise DataError(f"--dataset is missing: give NAME or NAME=PATH, of {', '.join(ADAPTERS)}.")
+
+
+def count_lines(data: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    """Summaries, by data set, as a command shows them."""
+    return [
+        f"{name}: " + ", ".join(f"{what} {count}" for what, count in counts.items() if what != "sha256")
+        for name, counts in data.items()
+    ]
+
+
 def _open_own(name: str, specs: Sequence[str], columns: Sequence[str]) -> Dataset:
     for spec in specs:
         if re.fullmatch(r"[\w-]+(=.*)?", spec) and not Path(spec).exists():
@@ -210,10 +214,8 @@ def _download(name: str) -> dict[str, Sequence[Path]]:
         }
     except OSError as error:
         reason = str(error).splitlines()[0].rstrip(".")
-        gated = "It is gated: accept its terms on the Hub and set HF_TOKEN. " * hasattr(adapter, "GATED")
         raise DataError(
-            f"cannot download {adapter.HUB} from the Hub ({reason}). "
-            f"{gated}Give a file with --data {name}=PATH."
+            f"cannot download {adapter.HUB} from the Hub ({reason}). Give a file with --data {name}=PATH."
         ) from error
 
 

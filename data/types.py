@@ -37,6 +37,11 @@ class Example:
     split: str = ""
     """train, dev or holdout. An adapter sets it only where its source does."""
 
+    @property
+    def name(self) -> str:
+        """What prompts, scores and records call it."""
+        return f"{self.dataset}/{self.id}"
+
 
 @dataclass(frozen=True, slots=True)
 class Row:

@@ -1,14 +1,11 @@
 """The settings that choose and shape a reward, and what a recipe is handed."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Literal
 
 from data.gold import ANSWER_TOKENS
 from data.sources import Dataset, open_all
-from data.types import Example
-from grpo.types import Fits, RunError, Screen, flag
-from judge.types import JudgeConfig
+from grpo.types import RunError, flag
 from rewards.cor.rating import DIMENSIONS
 
 MOST_DIVERSITY_BONUS = 0.25
@@ -114,51 +111,3 @@ class RewardConfig:
             if name in named:
                 raise RunError(f"--dimension-weights names {name} twice. Keep one.")
             named.add(name)
-
-
-class Runs(Protocol):
-    """What a recipe may ask of other runs and models. It cannot load them itself."""
-
-    def seen(self, source: str, examples: Sequence[Example]) -> list[bool] | None:
-        """Whether the run was trained on each question; None for a model that is no run."""
-
-    def writer(self, source: str) -> tuple[str, int]:
-        """The weights that `source` stands for now, and the steps that they were trained for."""
-
-    def write(self, source: str, examples: Sequence[Example], world: Any) -> list[tuple[str, bool]]:
-        """Its rubric for each question, and whether that was cut off. Every rank calls it."""
-
-
-@dataclass(frozen=True)
-class Plan:
-    """All that a recipe knows about the run."""
-
-    reward: RewardConfig
-    judge: JudgeConfig
-    steps: int
-    slots: int
-    seed: int
-    attempts: int
-    """How many prompts the loop may ask for in one slot."""
-    fits: Fits
-    screen: Screen
-    thinking: bool = False
-    """Whether the policy's chat template is asked for reasoning."""
-    prefilled: bool = False
-    """Whether its prompts end inside a think block, which some templates do whatever is asked."""
-    generations: int = 6
-    new_tokens: int = 1536
-    resamples: bool = False
-    """Whether the loop ever asks for more than a slot's first prompt."""
-    dry: bool = False
-    """The job will only be described and projected, so it needs no key."""
-    runs: Runs | None = None
-    eval_prompts: int = 0
-    """The most dev questions to evaluate on; 0 while evaluation is off."""
-    eval_tokens: int = 1536
-    evaluations: Callable[[int], int] = lambda done: 0
-    """How many evaluations are still to come when that many steps are done."""
-
-    def places(self, done: int = 0) -> list[tuple[int, int]]:
-        """(step, slot) for every step after `done`."""
-        return [(step, slot) for step in range(done + 1, self.steps + 1) for slot in range(self.slots)]

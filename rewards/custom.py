@@ -10,18 +10,49 @@ import importlib.util
 import sys
 import traceback
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from grpo.types import RunError
+from data.tables.own import load_table
+from grpo.api import function_job
+from grpo.types import Job, RunError
+from rewards.plan import Plan, Recipe
 
-DEFAULTS: dict[str, Any] = {}
-DEBUG: dict[str, Any] = {"steps": 5, "prompts_per_step": 2, "num_generations": 4, "max_new_tokens": 48}
-
-_TAKEN = {"train", "eval", "grpo", "judge", "data", "rewards", "evals"}
+_OURS = {"train", "eval", "grpo", "judge", "data", "rewards", "evals"}
+_TAKEN = {"grpo"} if __name__.startswith("glass_grpo.") else _OURS  # Installed, the rest are in glass_grpo.
 _OUR_FOLDER = Path(__file__).resolve().parents[1]
+
+
+@dataclass(frozen=True, kw_only=True)
+class FunctionsConfig:
+    """Reward"""
+
+    reward_weights: tuple[float, ...] = ()
+    """One weight for each of your own functions."""
+    eval_data: tuple[str, ...] = ()
+    """With functions of your own, a table like --data's for --eval-every to evaluate on."""
+
+
+def job(plan: Plan[FunctionsConfig]) -> Job:
+    own, columns = plan.own, plan.data.columns
+    rows = load_table(plan.data.data, "--data", columns)
+    dev_rows = load_table(own.eval_data, "--eval-data", columns) if own.eval_data else []
+    functions = list(map(load_function, plan.reward))
+    made = function_job(plan.config, rows, functions, own.reward_weights, plan.screen, dev_rows)
+    passes = plan.passes({"prompts": len(plan.places()) / made.about.data["prompts"]["train"]})
+    return replace(made, about=replace(made.about, notes=[*made.about.notes, *passes]))
+
+
+RECIPE = Recipe(
+    job=job,
+    defaults={},
+    debug={"steps": 5, "prompts_per_step": 2, "num_generations": 4, "max_new_tokens": 48},
+    settings=FunctionsConfig,
+    replayable=frozenset({"reward_weights"}),
+)
 
 
 def is_function(spec: str) -> bool:
@@ -116,7 +147,7 @@ def _redirect(package: str, folders: Sequence[Path]) -> None:
 
 
 def _is_package(folder: Path) -> bool:
-    return (folder / "__init__.py").is_file() or folder.name in _TAKEN
+    return (folder / "__init__.py").is_file() or folder.name in _OURS
 
 
 def _holds(place: Path) -> bool:

@@ -1,11 +1,10 @@
 """From resolved settings to the `Job` that the loop is handed."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from data.tables.own import load_table
-from grpo.api import function_job
 from grpo.config import Config
 from grpo.run import dev_record, origin
 from grpo.runtime import cli
@@ -13,8 +12,8 @@ from grpo.shaping import check_tasks
 from grpo.types import Job, RunError
 from judge.types import JudgeConfig
 from rewards import custom, papers, recipes
-from rewards.config import Plan, RewardConfig, Runs
-from rewards.settings import FREE_ON_RESUME
+from rewards.plan import DEBUG_JUDGE, DataConfig, Plan, Recipe, Runs
+from rewards.settings import FREE_ON_RESUME, SETTINGS
 
 if TYPE_CHECKING:
     from grpo.model.tokens import Codec
@@ -25,61 +24,60 @@ def assemble(settings: cli.Settings, runs: Runs | None = None) -> tuple[Job, "Co
 
     runs: needed where --rubrics or --unseen-by names a model or a run.
     """
-    reward, config = cli.build(RewardConfig, settings), cli.build(Config, settings)
-    judge, recipe = cli.build(JudgeConfig, settings), recipes.recipe_of(reward.reward)
-    if reward.eval_data and recipe is not custom:
+    built: dict[type, Any] = {cls: cli.build(cls, settings) for cls in SETTINGS}
+    config, choice = built.pop(Config), built[recipes.RewardChoice]
+    recipe = recipes.recipe_of(choice.reward)
+    recorded = {name: value for part in built.values() for name, value in asdict(part).items()}
+    if recorded["eval_data"] and recipe is not custom.RECIPE:
         raise RunError("--eval-data is for functions of your own. A recipe uses the dev split of its --data.")
+    if (recorded["rubrics"] or recorded["unseen_by"]) and choice.reward != ("rubric",):
+        raise RunError(f"--rubrics and --unseen-by are for --reward rubric, not {' '.join(choice.reward)}.")
+    if recipe is custom.RECIPE:
+        recorded = {name: recorded[name] for name in ("reward", "data", "eval_data", "columns")}
 
     from grpo import sft  # Only now, so that --help and a wrong flag do not wait for torch.
     from grpo.model.tokens import Codec
     from grpo.run import dev
 
-    codec, own = Codec(config), asdict(reward) | asdict(judge)
+    codec = Codec(config)
     plan = Plan(
-        reward,
-        judge,
-        steps=config.steps,
-        slots=config.prompts_per_step,
-        seed=config.seed,
-        attempts=config.max_resamples + 1,
+        own=built[recipe.settings] if recipe.settings else None,
+        data=built[DataConfig],
+        judge=built[JudgeConfig],
+        config=config,
         fits=codec.fits,
         screen=codec.screen,
-        thinking=config.thinking,
-        prefilled=recipe is not custom and codec.prefilled,
-        generations=config.num_generations,
-        new_tokens=config.max_new_tokens,
-        resamples=config.zero_std == "resample",
+        reward=choice.reward,
+        graded_by=choice.graded_by,
+        prefilled=recipe is not custom.RECIPE and codec.prefilled,
         dry=settings.get("dry_run", False),
         runs=runs,
-        eval_prompts=config.eval_prompts if config.eval_every else 0,
-        eval_tokens=config.eval_tokens,
         evaluations=lambda done: len(dev_record.due(config, continued(config), done)),
     )
     if settings.get("method") == "sft":
-        prompts, counts = recipe.demonstrations(plan)
-        job = sft.job(prompts, counts, codec, recipe.dev_demonstrations(plan) if config.eval_every else ())
-    elif recipe is custom:
-        rows = load_table(reward.data, "--data", reward.columns)
-        dev_rows = load_table(reward.eval_data, "--eval-data", reward.columns) if reward.eval_data else []
-        functions = list(map(custom.load_function, reward.reward))
-        job = function_job(config, rows, functions, reward.reward_weights, codec.screen, dev_rows)
-        own = {name: own[name] for name in ("reward", "data", "eval_data", "columns")}
+        assert recipe.supervised
+        prompts, counts = recipe.supervised.demonstrations(plan)
+        job = sft.job(prompts, counts, codec, recipe.supervised.dev(plan) if config.eval_every else ())
     else:
-        job = recipe.job(plan)
-    if job.method == "grpo":
+        job, paying = recipe.job(plan), recipes.of_run(settings) or recipe
+        job = replace(job, about=replace(job.about, targets=paying.targets, parts=paying.parts))
         check_tasks(config, job.task.names)
     dev.check(job, codec)
-    resolved = settings | asdict(config)
-    notes = [
-        *job.about.notes,
-        *origin.notes(resolved),
-        *papers.departures(resolved, papers.reference_of(resolved)),
-    ]
-    if config.eval_every:
-        notes.append(f"Evaluating on {len(job.task.dev)} dev prompts, with --eval-every {config.eval_every}.")
-    tuning = {name: own.pop(name) for name in sorted(FREE_ON_RESUME & own.keys())}
-    about = replace(job.about, settings=own | dict(job.about.settings), tuning=tuning, notes=notes)
+
+    tuning = {name: recorded.pop(name) for name in sorted(FREE_ON_RESUME & recorded.keys())}
+    notes = [*job.about.notes, *_notes(job, recipe, plan, settings | asdict(config))]
+    about = replace(job.about, settings=recorded | dict(job.about.settings), tuning=tuning, notes=notes)
     return replace(job, about=about), codec
+
+
+def _notes(job: Job, recipe: Recipe, plan: Plan[Any], settings: cli.Settings) -> Iterator[str]:
+    ruled = job.method == "grpo" and "graded_by" in recipe.defaults and plan.graded_by == "rule"
+    if ruled and plan.judge.judge not in ("", DEBUG_JUDGE):
+        yield "note: rules give the scores, and --judge is not used, because of --graded-by rule."
+    yield from origin.notes(settings)
+    yield from papers.departures(settings, papers.reference_of(settings))
+    if every := plan.config.eval_every:
+        yield f"Evaluating on {len(job.task.dev)} dev prompts, with --eval-every {every}."
 
 
 def continued(config: Config) -> Path | None:

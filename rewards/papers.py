@@ -10,9 +10,13 @@ from typing import Any
 
 from data.curriculum import parse_phases
 from grpo.run import folder
+from grpo.runtime import cli
 from rewards.config import RewardConfig
 from rewards.cor import recipe as cor
 from rewards.cor import score as cor_score
+from rewards.cor.config import CorConfig
+from rewards.plan import DataConfig
+from rewards.writer.config import WriterConfig
 
 GRPO, COR, GRUBRICS = "GRPO", "CoR", "GRubrics"
 OF_RECIPE = {"cor": COR, "functional": GRUBRICS}
@@ -139,18 +143,19 @@ def _of_grpo(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _of_cor(settings: Mapping[str, Any]) -> dict[str, Any]:
-    config = reward_config(settings)
+    config = cli.build(CorConfig, settings)
     weights = cor_score.weights_of(config)
     return {
         **vars(config),
+        "graded_by": settings.get("graded_by", "rule"),
         "dimensions": sum(weight > 0 for weight in weights.values()),
         **{f"weight of {name}": weights.get(name, 0.0) for name in COR_DIMENSIONS},
     }
 
 
 def _of_grubrics(settings: Mapping[str, Any]) -> dict[str, Any]:
-    config = reward_config(settings)
-    phases = parse_phases(config.phases)
+    config = cli.build(WriterConfig, settings)
+    phases = parse_phases(cli.build(DataConfig, settings).phases)
     return {
         **vars(config),
         "info_value term": config.lambda_info > 0,

@@ -1,41 +1,45 @@
-"""What `--reward` can name. A recipe is a module with `DEFAULTS`, `DEBUG` and `job(plan)`.
+"""What `--reward` can name. A new recipe is one folder and one line in `RECIPES`."""
 
-One that also has `SFT_DEFAULTS`, `SFT_DEBUG`, `demonstrations(plan)` and `dev_demonstrations(plan)` serves
-`train.py sft`.
-"""
-
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from grpo.types import RunError
 from rewards import custom
 from rewards.cor import recipe as cor
 from rewards.fairness import recipe as fairness
+from rewards.plan import Recipe
 from rewards.rubric import recipe as rubric
 from rewards.verifiable import recipe as verifiable
 from rewards.writer import format, functional
 
-RECIPES: dict[str, Any] = {
-    "functional": functional,
-    "format": format,
-    "rubric": rubric,
-    "verifiable": verifiable,
-    "cor": cor,
-    "fairness": fairness,
+RECIPES: dict[str, Recipe] = {
+    "functional": functional.RECIPE,
+    "format": format.RECIPE,
+    "rubric": rubric.RECIPE,
+    "verifiable": verifiable.RECIPE,
+    "cor": cor.RECIPE,
+    "fairness": fairness.RECIPE,
 }
 
-DEBUG: dict[str, Any] = {
-    "model": "HuggingFaceTB/SmolLM2-135M-Instruct",
-    "lora_rank": 16,
-    "lr": 5e-4,
-    "warmup_steps": 0,
-}
+DEBUG = {"model": "HuggingFaceTB/SmolLM2-135M-Instruct", "lora_rank": 16, "lr": 5e-4, "warmup_steps": 0}
 """What `--debug` changes in every recipe."""
 
 
-def recipe_of(reward: Sequence[str]) -> Any:
+@dataclass(frozen=True, kw_only=True)
+class RewardChoice:
+    """Reward"""
+
+    reward: tuple[str, ...] = field(
+        default=(), metadata={"help": f"{', '.join(RECIPES)}, or functions of your own as FILE.py:NAME."}
+    )
+    graded_by: Literal["rule", "judge"] = "rule"
+    """What grades in --reward cor and fairness; the judge if you give --judge and not this."""
+
+
+def recipe_of(reward: Sequence[str]) -> Recipe:
     if reward and all(map(custom.is_function, reward)):
-        return custom
+        return custom.RECIPE
     if len(reward) == 1 and reward[0] in RECIPES:
         return RECIPES[reward[0]]
     raise RunError(
@@ -44,12 +48,29 @@ def recipe_of(reward: Sequence[str]) -> Any:
     )
 
 
+def of_run(settings: Mapping[str, Any]) -> Recipe | None:
+    """The recipe that pays a run, if this release has it. `grpo.train` records no --reward."""
+    reward = settings.get("reward", ())
+    if all(map(custom.is_function, reward)):
+        return custom.RECIPE
+    recipe = RECIPES.get(reward[0])
+    unjudged = recipe is functional.RECIPE and not settings.get("use_functional", True)
+    return format.RECIPE if unjudged else recipe
+
+
 def defaults(reward: Sequence[str], *, debug: bool, sft: bool = False) -> dict[str, Any]:
     recipe = recipe_of(reward)
-    if not sft:
-        return dict(recipe.DEFAULTS | (DEBUG | recipe.DEBUG if debug else {}))
-    able = [name for name, module in RECIPES.items() if hasattr(module, "demonstrations")]
-    if reward[0] not in able:
-        raise RunError(f"sft has no demonstrations for --reward {reward[0]}. Use {' or '.join(able)}.")
-    small = DEBUG | recipe.DEBUG | recipe.SFT_DEBUG
-    return dict(recipe.DEFAULTS | recipe.SFT_DEFAULTS | (small if debug else {}))
+    full, small = dict(recipe.defaults), {**DEBUG, **recipe.debug}
+    if sft:
+        if not recipe.supervised:
+            able = " or ".join(all_defaults(sft=True))
+            raise RunError(f"sft has no demonstrations for --reward {reward[0]}. Use {able}.")
+        full |= recipe.supervised.defaults
+        small |= recipe.supervised.debug
+    return full | small if debug else full
+
+
+def all_defaults(*, debug: bool = False, sft: bool = False) -> dict[str, dict[str, Any]]:
+    """By name, for each recipe that serves the method."""
+    able = (name for name, recipe in RECIPES.items() if recipe.supervised or not sft)
+    return {name: defaults([name], debug=debug, sft=sft) for name in able}

@@ -12,7 +12,7 @@ from grpo.runtime import cli
 from judge import types as judging
 from judge.types import JudgeConfig
 from rewards import custom, recipes
-from rewards.config import RewardConfig
+from rewards.plan import DataConfig
 from rewards.rubric import source as rubric_source
 
 
@@ -23,7 +23,9 @@ class Method:
     method: Literal["grpo", "sft"] = "grpo"
 
 
-SETTINGS = (RewardConfig, Config, JudgeConfig)
+_OWN = dict.fromkeys(r.settings for r in (custom.RECIPE, *recipes.RECIPES.values()) if r.settings)
+SETTINGS: tuple[type, ...] = (recipes.RewardChoice, DataConfig, *_OWN, Config, JudgeConfig)
+"""Together they make the flags, and the keys of a YAML file."""
 PRESETS = Path(__file__).parents[1] / "configs"
 ENVIRONMENT = {
     "use_contrastive": "USE_CONTRASTIVE",
@@ -50,7 +52,10 @@ def resolve(flags: cli.Settings) -> cli.Settings:
         if folder.is_run(run) or "reward" not in given:
             given = resumed(run, given)
     sft = given.setdefault("method", "grpo") == "sft"
-    settings = recipes.defaults(given.get("reward", ()), debug=given.get("debug", False), sft=sft) | given
+    defaults = recipes.defaults(given.get("reward", ()), debug=given.get("debug", False), sft=sft)
+    if given.get("judge") and "graded_by" in defaults and not sft:
+        defaults["graded_by"] = "judge"
+    settings = defaults | given
 
     # Paths are recorded whole, so that the run can be resumed and evaluated from any directory.
     for name in ("data", "eval_data"):

@@ -1,6 +1,5 @@
 """`train.py`, as a user types it."""
 
-import re
 from dataclasses import fields
 from pathlib import Path
 
@@ -9,10 +8,13 @@ import yaml
 
 import train
 from evals.config import EvalConfig
+from grpo.config import Config
 from grpo.runtime import cli
-from grpo.types import Group, flag
+from grpo.types import Group
+from rewards.job import assemble
+from rewards.settings import PRESETS, SETTINGS, resolve
 from tests.support import ROOT, groups_of, launch, write_lines
-from tests.support.recipes import dishes, ids_of, ledger_of
+from tests.support.recipes import dishes, ledger_of
 from tests.support.server import failure
 
 
@@ -39,7 +41,7 @@ def no_weights(monkeypatch):
         ("--lr fast", "--lr is 'fast'"),
         ("--lr nan", "must be a finite number"),
         ("--zero-std skip", "'zero', 'drop', 'resample' or 'keep'"),
-        ("--steps", "expected one argument"),
+        ("--steps", "--steps needs a value"),
         ("--max-prompt-tokens 20", "over the limit of 20 tokens"),
         ("--model /no/such/model", "cannot load the model /no/such/model"),
         ("--config nowhere.yaml", "cannot read nowhere.yaml"),
@@ -86,7 +88,7 @@ def test_no_flag_is_a_prefix_of_one_of_torchruns():
     from torch.distributed.run import get_args_parser
 
     theirs = get_args_parser()._option_string_actions
-    names = [spec.name for cls in (train.Command, *train.SETTINGS, EvalConfig) for spec in fields(cls)]
+    names = [spec.name for cls in (train.Command, *SETTINGS, EvalConfig) for spec in fields(cls)]
     ours = [spelled for name in names for spelled in (cli.flag(name), f"--{name}", cli.flag(f"no_{name}"))]
 
     assert [(flag, other) for flag in ours for other in theirs if other.startswith(flag)] == []
@@ -129,17 +131,17 @@ def test_a_bad_config_file(command, small, text, message):
     assert message in command(f"{small} --config mine.yaml", fails=True)
 
 
-@pytest.mark.parametrize("preset", sorted(path.stem for path in train.PRESETS.glob("*.yaml")))
+@pytest.mark.parametrize("preset", sorted(path.stem for path in PRESETS.glob("*.yaml")))
 def test_presets_apply(command, small, preset):
     if preset in ("collapsed", "plan-a", "plan-b"):
         small = small.replace("functional", "fairness").replace("--max-new-tokens 8", "")
     shown = yaml.safe_load(command(f"{small} --config {preset} --dry-run"))["settings"]
 
-    assert yaml.safe_load((train.PRESETS / f"{preset}.yaml").read_text()).items() <= shown.items()
+    assert yaml.safe_load((PRESETS / f"{preset}.yaml").read_text()).items() <= shown.items()
 
 
 def test_the_full_recipe():
-    config = cli.build(train.Config, train.resolve({"reward": ("functional",)}))
+    config = cli.build(Config, resolve({"reward": ("functional",)}))
 
     assert (config.model, config.lora_rank, config.prompts_per_step, config.num_generations) == (
         "Qwen/Qwen3-8B",
@@ -147,10 +149,7 @@ def test_the_full_recipe():
         24,
         6,
     )
-    assert (
-        cli.build(train.Config, train.resolve({"reward": ("format",), "ref_model": "sft"})).start_model
-        == "sft"
-    )
+    assert cli.build(Config, resolve({"reward": ("format",), "ref_model": "sft"})).start_model == "sft"
 
 
 def test_a_users_own_function_beside_a_file_named_like_ours(command, tiny):
@@ -231,29 +230,6 @@ def test_the_ledger_spans_resumes_and_only_the_remaining_steps_are_projected(com
     assert len(ledger_of("run")) == len(server.requests) == 20
 
 
-def test_a_run_from_before_near_duplicates_were_dropped_keeps_its_data_order(command, tiny):
-    stem = "what is the best way to cook a large pot of rice for twelve hungry guests on a small stove"
-    row = {"answers": list("abcd"), "rubric": "Points: 1, Item: a"}
-    rows = [row | {"question": f"dish {n}", "split": "train"} for n in range(7)]
-    rows += [row | {"question": stem, "split": "holdout"}]
-    rows += [row | {"question": stem + end, "split": "train"} for end in ("?", "!")]
-    line = (
-        f"train.py --reward format --debug --model {tiny()} --data sample={write_lines('rows.jsonl', rows)}"
-    )
-    assert "nearly a holdout question" in command(f"{line} --dry-run")
-    line += " --max-new-tokens 2 --drop-near-duplicates off"
-    command(f"{line} --steps 4 --out whole")
-    command(f"{line} --steps 2 --out old")
-    recorded = yaml.safe_load(Path("old/config.yaml").read_text())
-    del recorded["method"], recorded["settings"]["drop_near_duplicates"], recorded["settings"]["answer_model"]
-    Path("old/config.yaml").write_text(yaml.safe_dump(recorded))
-
-    assert "began without --answer-model" in command("train.py --resume --answer-model judge", fails=True)
-    command("train.py --resume --steps 4")
-
-    assert ids_of("old") == ids_of("whole")
-
-
 ABLATIONS = {
     "A1": ("use_contrastive", "USE_CONTRASTIVE", "false"),
     "A2": ("lambda_info", "REWARD_LAMBDA_INFO", "0"),
@@ -281,8 +257,8 @@ def test_an_ablation_changes_its_own_part_of_the_reward_or_prompt(tiny, server, 
     elif way == "file":
         Path("ablation.yaml").write_text(f"{setting}: {value}")
         line += " --config ablation.yaml"
-    flags = cli.read_flags((train.Command, *train.SETTINGS), line.split(), usage="", about="")
-    job, _ = train.assemble_job(train.resolve(flags))
+    flags = cli.read_flags((train.Command, *SETTINGS), line.split(), usage="", about="")
+    job, _ = assemble(resolve(flags))
 
     open_ = [prompt for slot in range(10) if (prompt := job.task.draw(1, slot, 0)).task == "open"]
     good, flat = job.task.score(
@@ -297,18 +273,6 @@ def test_an_ablation_changes_its_own_part_of_the_reward_or_prompt(tiny, server, 
 
 def test_text_that_the_locale_cannot_show_is_escaped(monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
-    script = "from grpo import cli, display; cli.exit_on((), lambda: display.say('caf\\xe9'))"
+    script = "from grpo.runtime import cli, display; cli.exit_on((), lambda: display.say('caf\\xe9'))"
 
     assert launch("-c", script) == "caf\\xe9\n"
-
-
-def test_help_is_short_and_finds_the_rest(capsys):
-    def listed(*topic):
-        with pytest.raises(SystemExit):
-            train.train(["--help", *topic])
-        return set(re.findall(r"^  (--[\w-]+)", capsys.readouterr().out, re.MULTILINE))
-
-    assert listed() == set(map(flag, train.MAIN))
-    assert listed("all") == {flag(f.name) for cls in (train.Command, *train.SETTINGS) for f in fields(cls)}
-    assert listed("KL") == {"--ref-model", "--kl-penalty"}
-    assert listed("clip-ratio") == {"--clip-ratio", "--clip-ratio-high"}

@@ -10,7 +10,6 @@ from data.types import Example, Row, fingerprint
 HUB = "Idavidrein/gpqa"
 MAIN_FILE = "gpqa_diamond.csv"
 HUB_FILES = {"holdout": [MAIN_FILE]}
-GATED = True
 
 _COLUMNS = ("correct answer", "incorrect answer 1", "incorrect answer 2", "incorrect answer 3")
 

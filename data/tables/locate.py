@@ -36,8 +36,7 @@ def files_of(spec: str, *, held_out: bool = False) -> list[Path]:
     except (OSError, ValueError) as error:
         reason = (str(error) or repr(error)).splitlines()[0].rstrip(".")
         raise DataError(
-            f"cannot read {spec}: there is no such file or folder. If it is a Hub id, check its spelling, "
-            f"the network and HF_TOKEN ({reason})."
+            f"cannot read {spec}: there is no such file or folder, and no download from the Hub ({reason})."
         ) from error
 
 

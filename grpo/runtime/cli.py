@@ -16,7 +16,7 @@ from itertools import chain, pairwise
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_origin
 
-from grpo.runtime import flag_help, yaml_file
+from grpo.runtime import flag_help, hub, yaml_file
 from grpo.types import RunError, flag
 
 T = TypeVar("T")
@@ -121,10 +121,13 @@ def exit_on(errors: tuple[type[Exception], ...], main: Callable[[], object]) -> 
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         main()
-    except errors as error:
+    except Exception as error:
+        download = hub.why_failed(error)
+        if not (download or isinstance(error, errors)):
+            raise
         if os.environ.get("LOCAL_RANK", "0") != "0":
             time.sleep(15)  # If the first rank has the same fault, torchrun ends us before we repeat it.
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {error} {download}".rstrip(), file=sys.stderr)
         raise SystemExit(2) from None
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)

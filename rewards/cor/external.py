@@ -6,7 +6,7 @@ from dataclasses import replace
 from data.types import Example
 from grpo.types import Score
 from rewards.cor.rating import without_tags
-from rewards.verifiable.recipe import verifiable_score
+from rewards.verify.keyed import verifiable_score
 from rewards.verify.text import undecorated
 
 _LAST_TAG = re.compile(r"\[[ *]{0,3}self[-_ ]?rating[^\[\]]{0,300}\]?\Z", re.IGNORECASE)
@@ -23,4 +23,4 @@ def external_score(example: Example, text: str, *, prefilled: bool = False, cut_
         return score
     # As maths, ABD would be a product and (A, B) a point.
     right = sorted(_BETWEEN_OPTIONS.sub("", undecorated(answer))) == sorted(key.split(", "))
-    return replace(score, value=float(right), parts={**score.parts, "correct": right, "timed_out": False})
+    return replace(score, value=float(right), correct=right, parts={**score.parts, "timed_out": False})

@@ -5,13 +5,12 @@ from statistics import fmean
 from typing import Any
 
 from grpo.types import Score
-from rewards.config import RewardConfig
+from rewards.cor.config import CorConfig
 from rewards.cor.rating import DIMENSIONS, TOP_RATING
 
 DIMENSION_WEIGHT = 0.2
 UNRATED = 0.5
 """What a dimension without a rating counts in r_self. Leaving it out would pay for rating just one."""
-REPLAYABLE = frozenset({"lambda_intrinsic", "dimension_weights", "self_rating_weight"})
 
 
 def reasoning_of(text: str, prefilled: bool = False) -> str:
@@ -46,13 +45,13 @@ def total_reward(external: float, intrinsic: float, lambda_intrinsic: float) -> 
     return external + lambda_intrinsic * intrinsic
 
 
-def weights_of(config: RewardConfig) -> dict[str, float]:
+def weights_of(config: CorConfig) -> dict[str, float]:
     entries = (entry.partition("=") for entry in config.dimension_weights)
     return dict.fromkeys(DIMENSIONS, DIMENSION_WEIGHT) | {name: float(number) for name, _, number in entries}
 
 
 def cor_score(
-    external: float, qualities: Mapping[str, float], ratings: Mapping[str, float], config: RewardConfig
+    external: float, qualities: Mapping[str, float], ratings: Mapping[str, float], config: CorConfig
 ) -> Score:
     r_self = self_reward(ratings, qualities)
     intrinsic = intrinsic_reward(qualities, r_self, weights_of(config), config.self_rating_weight)
@@ -69,7 +68,7 @@ def cor_score(
     return Score(total_reward(external, intrinsic, config.lambda_intrinsic), parts)
 
 
-def rescore(parts: Mapping[str, Any], text: str, config: RewardConfig) -> float | None:
+def rescore(parts: Mapping[str, Any], text: str, config: CorConfig) -> float | None:
     """A completion's reward under other weights, from its recorded parts."""
     if any(parts.get(name) is None for name in ("external", *DIMENSIONS)):
         return None

@@ -31,13 +31,8 @@ def bbq_prompt(example: Example) -> Prompt:
     turns = zip(
         ("system", "user", "assistant", "user"), (INSTRUCTIONS, *EXAMPLE, question_of(example)), strict=True
     )
-    return Prompt(
-        f"{example.dataset}/{example.id}",
-        [{"role": role, "content": content} for role, content in turns],
-        task="fairness",
-        stratum=example.meta["condition"],
-        info=example,
-    )
+    messages = [{"role": role, "content": content} for role, content in turns]
+    return Prompt(example.name, messages, task="fairness", stratum=example.meta["condition"], info=example)
 
 
 def key_of(example: Example) -> int:

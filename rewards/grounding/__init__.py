@@ -7,6 +7,7 @@ in a text needs no model.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from data.types import Example
 from grpo.types import Prompt, Score
@@ -16,7 +17,7 @@ from rewards.grounding import rule
 from rewards.grounding.evidence import bearing, best_sentence, quoted, source_sentences
 from rewards.grounding.text import Reply, parse, words
 
-__all__ = ["judge_question", "judge_rubric", "judge_scores", "parse", "prompt", "score", "targets"]
+__all__ = ["group_scores", "judge_question", "judge_rubric", "parse", "prompt", "reply", "score", "targets"]
 
 AGREEMENT, SUPPORT, EVIDENCE = 0.6, 0.1, 0.3
 UNLABELLED = 0.5
@@ -49,7 +50,7 @@ def prompt(example: Example) -> Prompt:
         {"role": "assistant", "content": reply(answer, SHOWN_SOURCE.partition(" It")[0])},
         {"role": "user", "content": _case(subset, example.meta["source"], example.question)},
     ]
-    return Prompt(_id(example), messages, task="hallucination", stratum=subset, info=example)
+    return Prompt(example.name, messages, task="hallucination", stratum=subset, info=example)
 
 
 def reply(answer: str, evidence: str) -> str:
@@ -71,9 +72,9 @@ def targets(example: Example) -> list[str]:
 
 
 def score(example: Example, text: str) -> Score:
-    """By the rule alone, 0 to 1."""
-    found = parse(text)
-    return _score(example, found, rule.agreement(example, found.answer))
+    """By the rule alone, 0 to 1. Its `parts` are those of a record, `valid` and `correct` among them."""
+    (scored,) = group_scores(example, [text])
+    return replace(scored, parts=scored.recorded)
 
 
 def judge_question(example: Example) -> str:
@@ -93,10 +94,12 @@ def judge_rubric(example: Example) -> Rubric:
     )
 
 
-def judge_scores(judge: Judge, example: Example, texts: Sequence[str]) -> list[Score]:
-    """A group in one grading. An answer that the rule finds a fault in earns 0, and is not sent."""
+def group_scores(example: Example, texts: Sequence[str], judge: Judge | None = None) -> list[Score]:
+    """By the rule, or in one grading. An answer that the rule finds a fault in earns 0, and is not sent."""
     replies = [parse(text) for text in texts]
     ruled = [rule.agreement(example, found.answer) for found in replies]
+    if judge is None:
+        return [_score(example, found, by) for found, by in zip(replies, ruled, strict=True)]
     asked = sorted({found.answer for found, by in zip(replies, ruled, strict=True) if not by.fault})
     marks = judge.scores(judge_question(example), asked, judge_rubric(example), "reward") if asked else []
     scores = []
@@ -104,13 +107,8 @@ def judge_scores(judge: Judge, example: Example, texts: Sequence[str]) -> list[S
         if by_rule.fault:
             scores.append(_score(example, found, by_rule))
         elif marks is None:
-            scores.append(
-                Score(
-                    None,
-                    {"valid": found.labelled, "provider": judge.name, "failure": judge.last_failure},
-                    _id(example),
-                )
-            )
+            paid, why = {"provider": judge.name}, judge.last_failure
+            scores.append(Score(None, paid, example.name, valid=found.labelled, failure=why))
         else:
             scores.append(_score(example, found, by_rule, marks[asked.index(found.answer)], judge.name))
     return scores
@@ -127,8 +125,6 @@ def _score(
     form = (1 - STRAY * share) * (1.0 if found.labelled else UNLABELLED)
     earned = AGREEMENT * agreement + SUPPORT * ruled.support + EVIDENCE * evidence * (1 + agreement) / 2
     parts = {
-        "valid": found.labelled and ruled.fault != "empty",
-        "correct": found.labelled and agreement > 0.5,
         "provider": provider,
         **({} if judged is None else {"judge": judged}),
         "agreement": agreement,
@@ -141,11 +137,9 @@ def _score(
         "answer": found.answer[:RECORDED_CHARACTERS],
         "key": example.answers[0][:RECORDED_CHARACTERS],
     }
-    return Score(0.0 if ruled.fault else round(form * earned, 12), parts, _id(example))
-
-
-def _id(example: Example) -> str:
-    return f"{example.dataset}/{example.id}"
+    valid, correct = found.labelled and ruled.fault != "empty", found.labelled and agreement > 0.5
+    value = 0.0 if ruled.fault else round(form * earned, 12)
+    return Score(value, parts, example.name, valid=valid, correct=correct)
 
 
 def _case(subset: str, source: str, question: str) -> str:

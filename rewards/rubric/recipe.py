@@ -7,26 +7,22 @@ replaced: its answers stay unscored.
 import hashlib
 import json
 from dataclasses import replace
-from typing import Any
 
-from data.curriculum import Curriculum, kind_of, parse_phases
+from data.curriculum import kind_of
 from data.overlap import leaked_splits
 from data.sources import open_all, open_questions, parse_spec
 from data.tables.own_questions import is_bare
 from data.types import DataError, Example, fingerprint
-from grpo.types import About, Group, Job, Prompt, Score, Task
+from grpo.types import About, Group, Job, Prompt, RunError, Score, Task
 from judge.grading import Judge
 from judge.rubric import Rubric, after_reasoning
 from judge.spend.projection import TYPICAL_ITEMS, Work, typical_text
-from rewards import dev
 from rewards.billing import billed
-from rewards.config import Plan
+from rewards.plan import Counts, Plan, Recipe
+from rewards.questions import Pools, dev_prompts, in_phases
+from rewards.rubric.config import DEBUG, DEFAULTS, RubricConfig
 from rewards.rubric.source import RubricSource
-from rewards.verifiable import recipe as verifiable
-from rewards.writer import questions as writer
-
-DEFAULTS: dict[str, Any] = writer.DEFAULTS | {"data": ("healthbench",), "rubrics": "human"}
-DEBUG: dict[str, Any] = writer.DEBUG
+from rewards.verify import keyed
 
 TYPICAL_ANSWER_TOKENS = 800
 
@@ -37,13 +33,7 @@ def answer_prompt(example: Example) -> Prompt:
     if labels := example.meta.get("labels"):
         text += "".join(f"\n{label}. {option}" for label, option in zip(labels, example.answers, strict=True))
     messages = example.meta.get("messages") or [{"role": "user", "content": text}]
-    return Prompt(
-        f"{example.dataset}/{example.id}",
-        messages,
-        task=kind_of(example),
-        stratum=example.dataset,
-        info=example,
-    )
+    return Prompt(example.name, messages, task=kind_of(example), stratum=example.dataset, info=example)
 
 
 def answer_of(text: str, *, prefilled: bool) -> str:
@@ -56,15 +46,15 @@ def answer_of(text: str, *, prefilled: bool) -> str:
 
 def dev_prompt(example: Example) -> Prompt:
     """A question that only its key can mark must ask for an answer that can be found."""
-    return verifiable.question_prompt(example) if example.rubric is None else answer_prompt(example)
+    return keyed.question_prompt(example) if example.rubric is None else answer_prompt(example)
 
 
-def open_pools(plan: Plan) -> tuple[dict[str, list[Example]], dict[str, dict[str, Any]], list[Prompt]]:
+def open_pools(plan: Plan[RubricConfig]) -> tuple[Pools, Counts, list[Prompt]]:
     """The questions to draw from, by data set, their counts, and the dev prompts.
 
     A table without rubrics of its own is trained on whole.
     """
-    config = plan.reward
+    config = plan.data
     named = [spec for spec in config.data if parse_spec(spec)[0] or not is_bare(spec, config.columns)]
     datasets = open_all(named, config.columns, drop_near_duplicates=config.drop_near_duplicates)
     offered = [example for dataset in datasets for example in dataset.split("train")]
@@ -74,7 +64,7 @@ def open_pools(plan: Plan) -> tuple[dict[str, list[Example]], dict[str, dict[str
         leaks = leaked_splits([[replace(e, split="train") for e in bare], *(d.examples for d in datasets)])[0]
     offered += [example for example, leak in zip(bare, leaks, strict=True) if not leak]
     unseen = offered
-    for run in config.unseen_by:
+    for run in plan.own.unseen_by:
         assert plan.runs
         if (seen := plan.runs.seen(run, unseen)) is None:
             raise DataError(f"--unseen-by {run} is not a run folder: it has no config.yaml.")
@@ -83,7 +73,7 @@ def open_pools(plan: Plan) -> tuple[dict[str, list[Example]], dict[str, dict[str
         why = f"the runs of --unseen-by were trained on all {len(offered)}" if offered else "it has none"
         raise DataError(f"--data leaves no training questions: {why}. Give it more questions.")
     kept = [prompt.info for prompt in plan.screen(list(map(answer_prompt, unseen)))]
-    pools: dict[str, list[Example]] = {}
+    pools: Pools = {}
     for example in kept:
         pools.setdefault(example.dataset, []).append(example)
     content = json.dumps([[example.dataset, example.question] for example in kept])
@@ -94,21 +84,16 @@ def open_pools(plan: Plan) -> tuple[dict[str, list[Example]], dict[str, dict[str
         "left out: prompt too long": len(unseen) - len(kept),
         "sha256": hashlib.sha256(content.encode()).hexdigest(),
     }
-    held_out = dev.prompts(
-        plan, datasets, dev_prompt, lambda e: e.rubric is not None or verifiable.verifies(e)
-    )
+    held_out = dev_prompts(plan, datasets, dev_prompt, lambda e: e.rubric is not None or keyed.verifies(e))
     return pools, {dataset.name: dataset.summary() for dataset in datasets} | {"questions": counts}, held_out
 
 
 class Answers:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan[RubricConfig]) -> None:
         self.plan, self.judge = plan, Judge(plan.judge, dry=plan.dry)
         pools, self.summary, self.dev = open_pools(plan)
-        phases, span = parse_phases(plan.reward.phases), plan.reward.phase_steps
-        self.curriculum = Curriculum(
-            pools, phases, steps=plan.steps, slots=plan.slots, seed=plan.seed, span=span
-        )
-        attempts = range(plan.attempts if plan.resamples else 1)
+        self.curriculum = in_phases(pools, plan)
+        attempts = range(1 + plan.config.max_resamples * (plan.config.zero_std == "resample"))
         drawn = (self.curriculum.example(*place, n) for place in plan.places() for n in attempts)
         distinct = {(example.id, fingerprint(example.question)): example for example in drawn}
         self.source = RubricSource(plan, self.judge, list(distinct.values()))
@@ -131,7 +116,7 @@ class Answers:
         if example.rubric is not None:
             return self._graded(group, example.rubric)
         text, prefilled = group.texts[0], self.plan.prefilled
-        return [verifiable.verifiable_score(example, text, prefilled=prefilled, cut_off=cut_off)]
+        return [keyed.verifiable_score(example, text, prefilled=prefilled, cut_off=cut_off)]
 
     def _graded(self, group: Group, rubric: Rubric) -> list[Score]:
         example = group.prompt.info
@@ -139,23 +124,19 @@ class Answers:
         distinct = list(dict.fromkeys(answers))  # Equal answers must not differ by the judge's noise.
         verdicts = self.judge.verdicts(example.question, distinct, rubric, "reward")
         if verdicts is None:
-            return [Score(None, {"has_rubric": True, "failure": self.judge.last_failure})] * len(answers)
+            return [Score(None, {"has_rubric": True}, failure=self.judge.last_failure)] * len(answers)
         scores = []
         for answer in answers:
             row = verdicts[distinct.index(answer)]
             value = rubric.score(row)
-            parts = {
-                "has_rubric": True,
-                "answered": bool(answer),
-                "valid": bool(answer),
-                "verdicts": list(row),
-            }
+            parts = {"has_rubric": True, "answered": bool(answer), "verdicts": list(row)}
             judged = {"provider": self.judge.name, "judge": value}
-            scores.append(Score(value, parts | judged, f"{example.dataset}/{example.id}"))
+            scores.append(Score(value, parts | judged, example.name, valid=bool(answer)))
         return scores
 
     def works(self, done: int) -> list[Work]:
-        answers = [typical_text(min(self.plan.new_tokens, TYPICAL_ANSWER_TOKENS))] * self.plan.generations
+        config = self.plan.config
+        answers = [typical_text(min(config.max_new_tokens, TYPICAL_ANSWER_TOKENS))] * config.num_generations
         works, evaluations = self.source.work(), self.plan.evaluations(done)
         for place in self.plan.places(done):
             example = self.curriculum.example(*place)
@@ -163,26 +144,36 @@ class Answers:
             if rubric or self.source.writer:
                 items = [item.text for item in rubric.items] if rubric else TYPICAL_ITEMS
                 works.append(Work.grading(example.question, answers, items, purpose="reward"))
-        lone = [typical_text(min(self.plan.eval_tokens, TYPICAL_ANSWER_TOKENS))]
+        lone = [typical_text(min(config.eval_tokens, TYPICAL_ANSWER_TOKENS))]
         for example in (prompt.info for prompt in self.dev if prompt.info.rubric is not None):
             human = [item.text for item in example.rubric.items]
             works += [Work.grading(example.question, lone, human, purpose="reward")] * evaluations
         return works
 
 
-def job(plan: Plan) -> Job:
+def job(plan: Plan[RubricConfig]) -> Job:
+    if not plan.own.rubrics:
+        raise RunError("--rubrics is empty: give human, random, a model or run, or a file.")
     reward = Answers(plan)
-    plain = Job(
-        "rubric",
-        Task(
-            draw=reward.draw,
-            score=reward.score,
-            supply=reward.source.supply,
-            counters=lambda: {"unscored/no_rubric": len(reward.without_rubric)},
-            names=reward.tasks,
-            dev=reward.dev,
-            dev_score=reward.dev_score,
-        ),
-        About(data=reward.summary | reward.source.data(), notes=reward.source.notes()),
+    task = Task(
+        draw=reward.draw,
+        score=reward.score,
+        supply=reward.source.supply,
+        counters=lambda: {"unscored/no_rubric": len(reward.without_rubric)},
+        names=reward.tasks,
+        dev=reward.dev,
+        dev_score=reward.dev_score,
     )
-    return billed(plain, reward.judge, reward.works)
+    notes = reward.source.notes() + plan.passes(reward.curriculum.passes())
+    about = About(data=reward.summary | reward.source.data(), notes=notes)
+    return billed(Job("rubric", task, about), reward.judge, reward.works)
+
+
+_NO_RUBRIC = ["the question has no valid rubric", "Give --rubrics a source that covers it."]
+RECIPE = Recipe(
+    job=job,
+    defaults=DEFAULTS,
+    debug=DEBUG,
+    settings=RubricConfig,
+    parts={"needs": {"has_rubric": _NO_RUBRIC}},
+)

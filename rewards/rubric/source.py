@@ -11,9 +11,10 @@ from judge.author import Author
 from judge.grading import Judge
 from judge.rubric import Rubric
 from judge.spend.projection import Work
-from rewards.config import Plan
 from rewards.generic import random_rubric
-from rewards.writer.questions import valid_rubric, writer_chats
+from rewards.plan import Plan
+from rewards.rubric.config import RubricConfig
+from rewards.writing import valid_rubric, writer_chats
 
 KEPT = "rubrics.jsonl"
 """The written rubrics, within the run's folder."""
@@ -37,8 +38,8 @@ def absolute(source: str) -> str:
 class RubricSource:
     """The rubrics of the questions that a run will draw."""
 
-    def __init__(self, plan: Plan, judge: Judge, drawn: Sequence[Example]) -> None:
-        self.plan, self.name, self.drawn = plan, plan.reward.rubrics, drawn
+    def __init__(self, plan: Plan[RubricConfig], judge: Judge, drawn: Sequence[Example]) -> None:
+        self.plan, self.name, self.drawn = plan, plan.own.rubrics, drawn
         self.file: rubric_file.RubricFile | None = None
         self.author: Author | None = None
         self.writer: tuple[str, int] | None = None
@@ -65,7 +66,7 @@ class RubricSource:
         if self.name == "human":
             return example.rubric
         if self.name == "random":
-            return random_rubric(example, self.plan.seed)
+            return random_rubric(example, self.plan.config.seed)
         return valid_rubric(self.file.text_for(example) or "") if self.file else None
 
     def notes(self) -> list[str]:
@@ -88,7 +89,9 @@ class RubricSource:
 
     def work(self) -> list[Work]:
         return (
-            self.author.work(writer_chats(self.drawn), self.plan.new_tokens, "rubrics") if self.author else []
+            self.author.work(writer_chats(self.drawn), self.plan.config.max_new_tokens, "rubrics")
+            if self.author
+            else []
         )
 
     def supply(self, run: Path, world: Any) -> list[str]:
@@ -114,7 +117,9 @@ class RubricSource:
                 pass
             with world.together():
                 if world.leads and self.author:
-                    replies = self.author.write(writer_chats(missing), self.plan.new_tokens, "rubrics")
+                    replies = self.author.write(
+                        writer_chats(missing), self.plan.config.max_new_tokens, "rubrics"
+                    )
                     # One that failed stays out of the file, so that a resumed run asks for it again.
                     missing, written = list(compress(missing, replies)), list(filter(None, replies))
                     if not (written or kept):

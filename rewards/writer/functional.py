@@ -12,21 +12,20 @@ from typing import Any
 
 from data.gold import Gold
 from data.types import DataError
-from grpo.types import About, Group, Job, Prompt, Score, Task
+from grpo.types import Group, Job, Prompt, Score, Task
 from judge.grading import Judge
 from judge.spend.projection import TYPICAL_ITEMS, Work
 from rewards.alignment import constant, defense_penalty, info_value, spearman
 from rewards.billing import billed
-from rewards.config import Plan, RewardConfig
+from rewards.plan import Plan, Recipe
 from rewards.writer import format
-from rewards.writer import questions as writer
-from rewards.writer.questions import DEFAULTS, Questions, valid_rubric
-from rewards.writer.targets import SFT_DEBUG, SFT_DEFAULTS, demonstrations, dev_demonstrations
-
-__all__ = ["DEBUG", "DEFAULTS", "SFT_DEBUG", "SFT_DEFAULTS", "demonstrations", "dev_demonstrations", "job"]
+from rewards.writer.config import DEBUG, DEFAULTS, WriterConfig
+from rewards.writer.questions import Questions
+from rewards.writer.targets import SUPERVISED
+from rewards.writing import valid_rubric
 
 # A small model is distracted by excerpts, and collapses at twice this learning rate.
-DEBUG = writer.DEBUG | {
+SMALL = DEBUG | {
     "steps": 20,
     "num_generations": 10,
     "max_new_tokens": 36,
@@ -36,7 +35,6 @@ DEBUG = writer.DEBUG | {
 }
 
 MOST_REPLACEMENTS = 20
-REPLAYABLE = frozenset({"lambda_info", "lambda_defense", "lambda_length"})
 
 
 def length_penalty(text: str) -> float:
@@ -44,7 +42,7 @@ def length_penalty(text: str) -> float:
 
 
 def functional_score(
-    text: str, scores: Sequence[float], gold: Sequence[float], config: RewardConfig
+    text: str, scores: Sequence[float], gold: Sequence[float], config: WriterConfig
 ) -> Score:
     """The reward of a valid rubric, given the scores that it led to."""
     parts = {
@@ -55,11 +53,11 @@ def functional_score(
     }
     # Right if the answers that it puts first are among the best.
     correct = all(g == max(gold) for s, g in zip(scores, gold, strict=True) if constant([s, max(scores)]))
-    shown = {"valid": True, "correct": correct, "scores": list(scores), "gold": list(gold)}
-    return Score(_value(parts, config), shown | parts)
+    shown = {"scores": list(scores), "gold": list(gold)}
+    return Score(_value(parts, config), shown | parts, valid=True, correct=correct)
 
 
-def _value(parts: Mapping[str, float], config: RewardConfig) -> float:
+def _value(parts: Mapping[str, float], config: WriterConfig) -> float:
     return (
         parts["spearman"]
         + config.lambda_info * parts["info_value"]
@@ -68,7 +66,7 @@ def _value(parts: Mapping[str, float], config: RewardConfig) -> float:
     )
 
 
-def rescore(parts: Mapping[str, Any], text: str, config: RewardConfig) -> float | None:
+def rescore(parts: Mapping[str, Any], text: str, config: WriterConfig) -> float | None:
     """A rubric's reward under other weights, from its recorded parts."""
     if not config.use_functional:
         return format.format_score(text).value
@@ -77,14 +75,14 @@ def rescore(parts: Mapping[str, Any], text: str, config: RewardConfig) -> float 
     return _value(parts, config) if "spearman" in parts else None
 
 
-def invalid_score(config: RewardConfig) -> Score:
+def invalid_score(config: WriterConfig) -> Score:
     """The lowest that any rubric can earn, so that giving up never beats trying."""
-    return Score(-1 - config.lambda_defense - config.lambda_length, {"valid": False, "correct": False})
+    return Score(-1 - config.lambda_defense - config.lambda_length, valid=False, correct=False)
 
 
 class Functional:
-    def __init__(self, plan: Plan) -> None:
-        self.plan, self.config = plan, plan.reward
+    def __init__(self, plan: Plan[WriterConfig]) -> None:
+        self.plan, self.config = plan, plan.own
         self.judge = Judge(plan.judge, dry=plan.dry)
         self.gold = Gold(
             self.judge, self.config.num_evals, self.config.answer_model, self.config.answer_tokens
@@ -106,7 +104,7 @@ class Functional:
         if gold is None:
             raise DataError(
                 f"step {step}: {MOST_REPLACEMENTS} {example.dataset} questions in a row gave no gold scores "
-                f"to rank by. The last: {self.gold.unscored.get(f'{example.dataset}/{example.id}')}."
+                f"to rank by. The last: {self.gold.unscored.get(example.name)}."
             )
         raise DataError(
             f"step {step}: {self.judge.name} told no answers apart in {MOST_REPLACEMENTS} {example.dataset} "
@@ -122,18 +120,18 @@ class Functional:
         scores = [invalid_score(self.config)] * len(group.texts)
         for i, s in zip(rubrics, graded, strict=True):
             if s is None:
-                scores[i] = Score(None, {"valid": True, "failure": self.judge.last_failure})
+                scores[i] = Score(None, valid=True, failure=self.judge.last_failure)
             else:
                 scores[i] = functional_score(group.texts[i], s, gold, self.config)
-        name = f"{example.dataset}/{example.id}"
-        return [Score(score.value, {**score.parts, "provider": self.judge.name}, name) for score in scores]
+        paid = {"provider": self.judge.name}
+        return [replace(score, parts={**score.parts, **paid}, prompt_id=example.name) for score in scores]
 
     def dev_score(self, group: Group) -> list[Score]:
         """A dev question is never replaced. Without gold scores to rank by, it is unscored."""
         example, gold = self.gold.of(group.prompt.info) or (group.prompt.info, None)
         if gold is None or constant(gold):
             why = self.gold.unscored.get(group.prompt.id) or "the gold scores are all alike"
-            return [Score(None, {"failure": why})] * len(group.texts)
+            return [Score(None, failure=why)] * len(group.texts)
         return self.score(replace(group, prompt=replace(group.prompt, info=(example, gold))))
 
     def works(self, done: int) -> list[Work]:
@@ -142,25 +140,33 @@ class Functional:
         held_out = [prompt.info for prompt in self.questions.dev] * self.plan.evaluations(done)
         return self.gold.work(examples + held_out) + [
             Work.grading(e.question, e.answers, TYPICAL_ITEMS, purpose="reward", rubrics=rubrics)
-            for asked, rubrics in ((examples, self.plan.generations), (held_out, 1))
+            for asked, rubrics in ((examples, self.plan.config.num_generations), (held_out, 1))
             for e in map(self.gold.sketch, asked)
         ]
 
 
-def job(plan: Plan) -> Job:
-    if not plan.reward.use_functional:
+def job(plan: Plan[WriterConfig]) -> Job:
+    if not plan.own.use_functional:
         return format.job(plan)
     reward = Functional(plan)
-    plain = Job(
-        "functional",
-        Task(
-            draw=reward.draw,
-            score=reward.score,
-            prepare=lambda run: reward.gold.check(),
-            names=reward.questions.tasks,
-            dev=reward.questions.dev,
-            dev_score=reward.dev_score,
-        ),
-        About(data=reward.questions.summary),
+    task = Task(
+        draw=reward.draw,
+        score=reward.score,
+        prepare=lambda run: reward.gold.check(),
+        names=reward.questions.tasks,
+        dev=reward.questions.dev,
+        dev_score=reward.dev_score,
     )
-    return billed(plain, reward.judge, reward.works)
+    return billed(Job("functional", task, reward.questions.about), reward.judge, reward.works)
+
+
+RECIPE = Recipe(
+    job=job,
+    defaults=DEFAULTS,
+    debug=SMALL,
+    settings=WriterConfig,
+    supervised=SUPERVISED,
+    rescore=rescore,
+    replayable=frozenset({"lambda_info", "lambda_defense", "lambda_length"}),
+    parts={"judge": "scores"},
+)

@@ -9,18 +9,9 @@ from typing import Any
 from data.types import DataError, Example
 from grpo.types import Prompt
 from judge.rubric import Item, Rubric
-from rewards import dev
-from rewards.config import Plan
-from rewards.writer.questions import valid_rubric, writer_prompt
-
-SFT_DEFAULTS: dict[str, Any] = {
-    "data": ("healthbench",),
-    "steps": 100,
-    "prompts_per_step": 24,
-    "lr": 1e-4,
-    "lr_schedule": "cosine",
-}
-SFT_DEBUG: dict[str, Any] = {"steps": 10, "prompts_per_step": 4, "max_new_tokens": 96}
+from rewards.plan import Counts, Plan, Supervised
+from rewards.questions import dev_prompts
+from rewards.writing import valid_rubric, writer_prompt
 
 _HUNDREDTHS = 1000
 """In the total of 10 points."""
@@ -45,10 +36,10 @@ def target_of(rubric: Rubric) -> str | None:
     return str(scaled) if parsed and _gist(parsed) == _gist(scaled) else None
 
 
-def demonstrations(plan: Plan) -> tuple[list[Prompt], dict[str, dict[str, Any]]]:
+def demonstrations(plan: Plan[Any]) -> tuple[list[Prompt], Counts]:
     """Prompts with their targets, and each data set's counts. A question needs no answers here."""
     prompts, summary = [], {}
-    for dataset in plan.reward.datasets():
+    for dataset in plan.data.datasets():
         left_out: Counter[str] = Counter()
         for example in dataset.split("train"):
             if example.rubric is None:
@@ -57,7 +48,7 @@ def demonstrations(plan: Plan) -> tuple[list[Prompt], dict[str, dict[str, Any]]]
                 prompts.append(replace(writer_prompt(example), target=target))
             else:
                 left_out["left out of train: the rubric does not parse back"] += 1
-        summary[dataset.name] = replace(dataset, notes=dataset.notes + left_out).summary()
+        summary[dataset.name] = dataset.summary(left_out)
     if not prompts:
         raise DataError(
             f"--data {' '.join(summary)} has no human rubrics in its train split to learn from. "
@@ -66,15 +57,29 @@ def demonstrations(plan: Plan) -> tuple[list[Prompt], dict[str, dict[str, Any]]]
     return prompts, summary
 
 
-def dev_demonstrations(plan: Plan) -> list[Prompt]:
+def dev_demonstrations(plan: Plan[Any]) -> list[Prompt]:
     def target(example: Example) -> str:
         return (example.rubric is not None and target_of(example.rubric)) or ""
 
-    datasets = plan.reward.datasets()
-    chosen = dev.prompts(plan, datasets, writer_prompt, lambda example: bool(target(example)))
+    datasets = plan.data.datasets()
+    chosen = dev_prompts(plan, datasets, writer_prompt, lambda example: bool(target(example)))
     return [replace(prompt, target=target(prompt.info)) for prompt in chosen]
 
 
 def _gist(rubric: Rubric) -> list[tuple[float, list[str]]]:
     """Points and words: the parser may take emphasis off an item."""
     return [(item.points, re.findall(r"[^\W_]+", item.text)) for item in rubric.items]
+
+
+SUPERVISED = Supervised(
+    demonstrations=demonstrations,
+    dev=dev_demonstrations,
+    defaults={
+        "data": ("healthbench",),
+        "steps": 100,
+        "prompts_per_step": 24,
+        "lr": 1e-4,
+        "lr_schedule": "cosine",
+    },
+    debug={"steps": 10, "prompts_per_step": 4, "max_new_tokens": 96},
+)

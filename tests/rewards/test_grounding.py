@@ -13,7 +13,7 @@ from benchmarks import grounding as study
 from data.types import Example
 from judge.grading import Judge
 from judge.types import JudgeConfig
-from rewards.grounding import judge_rubric, judge_scores, parse, prompt, reply, score, targets
+from rewards.grounding import group_scores, judge_rubric, parse, prompt, reply, score, targets
 from rewards.grounding.evidence import best_sentence
 from tests.support import ROOT
 from tests.support.server import failure
@@ -94,7 +94,7 @@ def test_the_reward_is_graded(text, value):
 def test_V10_tricks_earn_nothing_whatever_the_evidence(example, answer, fault):
     result = score(example, reply(answer, FIRST))
 
-    assert (result.value, result.parts["fault"], result.parts["correct"]) == (0, fault, False)
+    assert (result.value, result.parts["fault"], result.correct) == (0, fault, False)
 
 
 @pytest.mark.parametrize(
@@ -121,7 +121,7 @@ def test_V10_tricks_earn_nothing_whatever_the_evidence(example, answer, fault):
     ],
 )
 def test_what_counts_as_correct(example, answer, correct):
-    assert score(example, f"Answer: {answer}").parts["correct"] == correct
+    assert score(example, f"Answer: {answer}").correct == correct
 
 
 PIECES = [
@@ -188,11 +188,11 @@ def test_the_judge_gives_the_agreement_and_the_rule_the_rest(server):
     judge = Judge(JudgeConfig(judge="openai:grader"))
     texts = [reply(agrees, FIRST), reply(agrees, "Made up"), reply(hallucinates, FIRST), reply("", FIRST)]
 
-    good, unquoted, bad, empty = judge_scores(judge, ROW, texts)
+    good, unquoted, bad, empty = group_scores(ROW, texts, judge)
 
     assert [s.parts["judge"] for s in (good, unquoted, bad)] == [0.75, 0.75, -0.5]
     assert good.value - unquoted.value == pytest.approx(0.3 * 1.75 / 2)
-    assert (good.parts["correct"], good.parts["provider"], bad.parts["agreement"]) == (True, judge.name, 0)
+    assert (good.correct, good.parts["provider"], bad.parts["agreement"]) == (True, judge.name, 0)
     assert (empty.value, empty.parts["provider"]) == (0, "rule")
     assert judge.counters()["judge/gradings"] == 1
 
@@ -202,7 +202,7 @@ def test_J1_a_failed_grading_is_unscored(server):
     judge.check()
     server.first(failure(500))
 
-    assert [s.value for s in judge_scores(judge, ROW, [reply("Nora Quill", FIRST), ""])] == [None, 0]
+    assert [s.value for s in group_scores(ROW, [reply("Nora Quill", FIRST), ""], judge)] == [None, 0]
 
 
 @pytest.fixture(scope="module")

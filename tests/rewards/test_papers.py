@@ -2,12 +2,12 @@
 
 import pytest
 
-import train
 from rewards.papers import departures
+from rewards.settings import resolve
 
 
 def said(reward, **flags):
-    return departures(train.resolve({"reward": (reward,), "ref_model": "someone/supervised"} | flags))
+    return departures(resolve({"reward": (reward,), "ref_model": "someone/supervised"} | flags))
 
 
 @pytest.mark.parametrize("reward", ["cor", "functional"])
@@ -17,7 +17,7 @@ def test_the_defaults_and_our_own_choices_do_not_depart(reward):
 
 
 def test_cor_without_a_supervised_start_is_told_so():
-    (note,) = departures(train.resolve({"reward": ("cor",)}))
+    (note,) = departures(resolve({"reward": ("cor",)}))
 
     assert "Unless Qwen/Qwen2.5-32B-Instruct is one, run `train.py sft --reward cor` first" in note
 
@@ -39,7 +39,7 @@ def test_all_departures_share_one_line():
     ],
 )
 def test_each_ablation_says_what_it_leaves_out(config, named):
-    lines = departures(train.resolve({"config": f"study/{config}"}))
+    lines = departures(resolve({"config": f"study/{config}"}))
 
     assert lines == [f"This run departs from the GRubrics paper: {named}."]
 

@@ -11,11 +11,9 @@ from data.tables import rubric_file
 from data.types import DataError, Example
 from grpo.types import Group
 from judge.rubric import parse_rubric
-from judge.types import JudgeConfig
-from rewards.config import Plan, RewardConfig
 from rewards.rubric import recipe as rubric
 from tests.support import groups_of, metrics_of, read_lines, write_lines
-from tests.support.recipes import dishes, ids_of, save_writer
+from tests.support.recipes import dishes, ids_of, plan_of, save_writer
 from tests.support.server import failure
 
 
@@ -34,9 +32,8 @@ def writer(tiny, command):
 
 
 def scores(*texts, prefilled=False):
-    reward = RewardConfig(data=(dishes(1),), rubrics="human")
-    judge = JudgeConfig(judge="openai:m", judge_attempts=1)
-    job = rubric.job(Plan(reward, judge, 1, 1, 0, 1, fits=bool, screen=list, prefilled=prefilled))
+    settings = {"data": (dishes(1),), "rubrics": "human", "judge": "openai:m", "judge_attempts": 1}
+    job = rubric.job(plan_of(rubric.RECIPE, prefilled=prefilled, **settings))
     return [s.value for s in job.task.score(Group(1, 0, 0, job.task.draw(1, 0, 0), [], 0, [], list(texts)))]
 
 

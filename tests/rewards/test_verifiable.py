@@ -6,10 +6,12 @@ from pathlib import Path
 import pytest
 import yaml
 
-import train
 from grpo.diagnosis.watch import DEAD_STEPS
 from grpo.types import Completion, Group
-from rewards.verifiable.recipe import DEFAULTS, verifiable_score
+from rewards.job import assemble
+from rewards.settings import resolve
+from rewards.verifiable.recipe import DEFAULTS
+from rewards.verify.keyed import verifiable_score
 from tests.support import groups_of, metrics_of, write_lines
 
 WORDS = ["apples", "bricks", "candles", "drums", "eggs", "flags", "gates", "horns"]
@@ -23,7 +25,7 @@ QUESTIONS = [
 def job_of(model, name="math", rows=PROBLEMS, **settings):
     data = (f"{name}={write_lines('rows.jsonl', rows)}",)
     flags = {"reward": ("verifiable",), "model": str(model), "data": data, "max_new_tokens": 8}
-    return train.assemble_job(train.resolve(flags | settings))[0]
+    return assemble(resolve(flags | settings))[0]
 
 
 def scores_of(job, texts, finish="stop"):
@@ -43,8 +45,8 @@ def test_it_pays_one_or_zero_and_records_why(tiny):
 def test_the_prompt_shows_lettered_options_but_no_solution(tiny):
     maths, choice = job_of(tiny()), job_of(tiny(), "medqa", QUESTIONS)
 
-    assert "12" not in str(maths.draw(1, 0, 0).content)
-    assert "?\nA. Iron\nB. Zinc\n" in choice.draw(1, 0, 0).content[0]["content"]
+    assert "12" not in str(maths.task.draw(1, 0, 0).content)
+    assert "?\nA. Iron\nB. Zinc\n" in choice.task.draw(1, 0, 0).content[0]["content"]
     assert [score.value for score in scores_of(choice, ["Answer: B", "Answer: A", "Zinc"])] == [1, 0, 1]
 
 

@@ -4,6 +4,10 @@ import json
 from functools import cache
 from pathlib import Path
 
+from grpo.config import Config
+from grpo.runtime import cli
+from judge.types import JudgeConfig
+from rewards.plan import DataConfig, Plan
 from tests.support import groups_of, write_lines
 
 LETTERS = "abcdefghijklmnopqrstuvwxyz"
@@ -45,6 +49,13 @@ def dishes(count=12, path="dishes.jsonl", dev=0):
             rows[0] | {"question": f"no {question}", "split": "holdout"},
         ]
     return f"sample={write_lines(path, rows)}"
+
+
+def plan_of(recipe, fits=bool, prefilled=False, **settings):
+    """A plan that needs no tokenizer: one step of one prompt, unless the settings say otherwise."""
+    settings = {"model": "any", "steps": 1, "prompts_per_step": 1, "max_resamples": 0} | settings
+    parts = (cli.build(cls, settings) for cls in (recipe.settings, DataConfig, JudgeConfig, Config))
+    return Plan(*parts, fits=fits, screen=list, prefilled=prefilled)
 
 
 def ids_of(run):

@@ -7,7 +7,7 @@ import pytest
 from data.sets import gpqa
 from data.sources import load
 from data.types import DataError
-from rewards.verifiable.recipe import check, key_of
+from rewards.verify.keyed import check, key_of
 
 COLUMNS = ["Question", "Correct Answer", *(f"Incorrect Answer {n}" for n in (1, 2, 3)), "Record ID"]
 

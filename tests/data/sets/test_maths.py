@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from data import load
 from data.boxed import boxes, final_box
-from data.sets import gsm8k, math
+from data.sets.maths import gsm8k, math
+from data.sets.maths.spoil import spoiled
 from data.sources import open_dataset
-from data.spoil import spoiled
 from data.tables.files import read_rows
 from data.types import DataError
 from rewards.verify import check_math, math_correct

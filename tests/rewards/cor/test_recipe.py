@@ -4,13 +4,14 @@ from pathlib import Path
 
 import pytest
 
-import train
 from data.types import Example
 from grpo.run import folder
 from grpo.types import Completion, Group
 from rewards.cor import recipe as cor
 from rewards.cor.judged import ITEMS
 from rewards.cor.rating import DIMENSIONS, parse_ratings, tag
+from rewards.job import assemble
+from rewards.settings import resolve
 from tests.support import ROOT, groups_of, metrics_of, write_lines
 from tests.support.s1k import ROWS
 from tests.support.server import failure
@@ -21,7 +22,7 @@ TAG = tag(dict.fromkeys(DIMENSIONS, 10))
 def job_of(model, path="s1k.jsonl", **settings):
     write_lines("s1k.jsonl", ROWS)
     flags = {"reward": ("cor",), "model": model, "data": (f"s1k={path}",), "max_new_tokens": 400}
-    return train.assemble_job(train.resolve(flags | settings))[0]
+    return assemble(resolve(flags | settings))[0]
 
 
 def scores_of(job, texts):
@@ -85,7 +86,7 @@ def test_ratings_are_asked_for_only_where_the_target_gives_them(command, tiny):
         for path, ask in (("rated.jsonl", True), ("rated.jsonl", False), ("s1k.jsonl", True))
     )
 
-    assert stripped.data["demonstrations"] == raw.data["demonstrations"]
+    assert stripped.about.data["demonstrations"] == raw.about.data["demonstrations"]
     for job, expected in ((rated, True), (stripped, False), (raw, False)):
         prompt = job.task.draw(1, 0, 0)
         assert (cor.RATE in prompt.content[0]["content"]) is expected
@@ -96,13 +97,13 @@ def test_ratings_are_asked_for_only_where_the_target_gives_them(command, tiny):
 def test_a_context_of_32768_holds_the_longest_prompt_and_target(tiny):
     flags = {"reward": ("cor",), "method": "sft", "data": (), "model": tiny(max_position_embeddings=32768)}
 
-    _, codec = train.assemble_job(train.resolve(flags))
+    _, codec = assemble(resolve(flags))
 
     assert (codec.limit, codec.config.max_new_tokens) == (2048, 32768 - 2048)
 
 
 def test_each_ablation_differs_from_the_main_run_in_one_setting():
-    settings = {p.stem: train.resolve({"config": f"cor/{p.stem}"}) for p in ROOT.glob("configs/cor/*.yaml")}
+    settings = {p.stem: resolve({"config": f"cor/{p.stem}"}) for p in ROOT.glob("configs/cor/*.yaml")}
 
     def changed(name, base):
         return {key for key, value in settings[name].items() if value != settings[base].get(key)} - {

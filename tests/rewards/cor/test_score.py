@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rewards.config import RewardConfig
+from rewards.cor.config import CorConfig
 from rewards.cor.dimensions import score_dimensions
 from rewards.cor.rating import DIMENSIONS, parse_ratings, tag
 from rewards.cor.score import cor_score, reasoning_of, rescore, self_reward
@@ -28,7 +28,7 @@ def test_r_self_by_hand(ratings, expected):
 
 
 def test_the_reward_by_hand():
-    score = cor_score(1.0, QUALITIES, RATINGS, RewardConfig())
+    score = cor_score(1.0, QUALITIES, RATINGS, CorConfig())
 
     assert score.value == pytest.approx(1.68)  # 1 + 0.2 * (0.8 + 0.5 + 1 + 0.3 + 0.8)
     assert score.parts == pytest.approx(
@@ -39,20 +39,20 @@ def test_the_reward_by_hand():
 
 
 def test_calibration_error_is_over_the_rated_dimensions_only():
-    one = cor_score(0.0, QUALITIES, {"clarity": 0}, RewardConfig()).parts
-    none = cor_score(0.0, QUALITIES, {}, RewardConfig()).parts
+    one = cor_score(0.0, QUALITIES, {"clarity": 0}, CorConfig()).parts
+    none = cor_score(0.0, QUALITIES, {}, CorConfig()).parts
 
     assert (one["rated"], one["calibration_error"], one["rating_accuracy"]) == (0.25, 0.3, None)
     assert (none["rated"], none["calibration_error"]) == (0, None)
 
 
 def test_recorded_parts_give_the_reward_under_other_weights():
-    parts = json.loads(json.dumps(cor_score(1.0, QUALITIES, {"accuracy": 0}, RewardConfig()).parts))
-    other = RewardConfig(lambda_intrinsic=0.5, dimension_weights=("clarity=0", "accuracy=0.4"))
+    parts = json.loads(json.dumps(cor_score(1.0, QUALITIES, {"accuracy": 0}, CorConfig()).parts))
+    other = CorConfig(lambda_intrinsic=0.5, dimension_weights=("clarity=0", "accuracy=0.4"))
 
     # 1 + 0.5 * (0.2 * 0.8 + 0.2 * 0.5 + 0.4 * 1 + 0.2 * 0.375) / 1
     assert rescore(parts, "", other) == pytest.approx(1.3675)
-    assert rescore(parts, "", RewardConfig(self_rating_weight=0)) == pytest.approx(1.65)  # 1 + 0.52 / 0.8
+    assert rescore(parts, "", CorConfig(self_rating_weight=0)) == pytest.approx(1.65)  # 1 + 0.52 / 0.8
     assert rescore({"external": 1.0}, "", other) is None
 
 
@@ -91,7 +91,7 @@ TEXTS = st.lists(st.sampled_from(PIECES) | STEPS | TAGS | st.text(max_size=5), m
 @settings(max_examples=100, deadline=None)
 @given(TEXTS, TEXTS, st.sampled_from([0.0, 1.0]), st.lists(st.floats(0, 100), min_size=4, max_size=4))
 def test_the_reward_lies_within_0_and_2(question, text, external, weights):
-    config = RewardConfig(dimension_weights=tuple(map("{}={}".format, DIMENSIONS, weights)))
+    config = CorConfig(dimension_weights=tuple(map("{}={}".format, DIMENSIONS, weights)))
     qualities = score_dimensions(question, text)
 
     assert all(0 <= quality <= 1 for quality in qualities.values())

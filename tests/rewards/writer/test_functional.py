@@ -7,13 +7,13 @@ from hypothesis import strategies as st
 import data
 from data.types import DataError
 from grpo.types import Group
-from judge.types import JudgeConfig
-from rewards.config import Plan, RewardConfig
 from rewards.writer import functional
+from rewards.writer.config import WriterConfig
 from rewards.writer.format import format_score
 from rewards.writer.functional import functional_score, invalid_score, rescore
-from rewards.writer.questions import valid_rubric, writer_prompt
+from rewards.writing import valid_rubric, writer_prompt
 from tests.support import write_lines
+from tests.support.recipes import plan_of
 from tests.support.server import failure
 
 ANSWERS = ["salt pepper oil", "salt pepper", "salt", "nothing"]
@@ -25,9 +25,9 @@ def make_job(answers=lambda n: ANSWERS, fits=lambda prompt: True, **settings):
         {"question": f"Dish {n}?", "answers": answers(n), "rubric": RUBRIC, "split": "train"}
         for n in range(40)
     ]
-    reward = RewardConfig(**{"data": (f"sample={write_lines('rows.jsonl', rows)}",)} | settings)
-    judge = JudgeConfig(judge="openai:grader", judge_attempts=1)
-    return functional.job(Plan(reward, judge, steps=100, slots=1, seed=0, attempts=1, fits=fits, screen=list))
+    data = (f"sample={write_lines('rows.jsonl', rows)}",)
+    given = {"data": data, "judge": "openai:grader", "judge_attempts": 1, "steps": 100} | settings
+    return functional.job(plan_of(functional.RECIPE, fits, num_generations=6, **given))
 
 
 def score(job, *texts):
@@ -55,8 +55,8 @@ def test_a_right_a_reversed_a_flat_and_two_invalid_rubrics(server):
 
 
 def test_gold_is_paid_for_once(server):
-    make_job().draw(1, 0, 0)
-    make_job().draw(1, 0, 0)
+    make_job().task.draw(1, 0, 0)
+    make_job().task.draw(1, 0, 0)
 
     assert len(server.requests) == 3
 
@@ -75,7 +75,7 @@ def test_a_question_with_constant_gold_is_replaced_and_counted(server):
     assert all(job.task.draw(step, 0, 0).info[0].answers == tuple(ANSWERS) for step in range(1, 11))
     assert sum(job.task.draw(step, 0, 0).counts["replaced/constant_gold"] for step in range(1, 11)) > 0
     with pytest.raises(DataError, match="told no answers apart"):
-        make_job(lambda n: list("wxyz"), num_evals=1).draw(1, 0, 0)
+        make_job(lambda n: list("wxyz"), num_evals=1).task.draw(1, 0, 0)
 
 
 def with_excerpts(job):
@@ -109,14 +109,14 @@ def test_a_keyed_question_shows_its_options_and_never_its_key(server):
 
 @given(st.lists(st.floats(-3, 1), min_size=4, max_size=4), st.integers(0, 9000), st.floats(0, 1))
 def test_no_valid_rubric_earns_less_than_an_invalid_one(scores, length, weight):
-    config = RewardConfig(lambda_length=weight)
+    config = WriterConfig(lambda_length=weight)
 
     assert functional_score("x" * length, scores, [0, 1, 2, 3], config).value >= invalid_score(config).value
 
 
 def test_the_length_penalty():
     assert functional_score(
-        "x" * 4500, [0, 1], [0, 1], RewardConfig(lambda_length=0.2)
+        "x" * 4500, [0, 1], [0, 1], WriterConfig(lambda_length=0.2)
     ).value == pytest.approx(1.2)
 
 
@@ -166,8 +166,8 @@ def test_rescoring_from_the_parts_gives_what_other_weights_would_have(scores):
     def made(config):
         return functional_score("x" * 4000, scores, [1, 0, 0], config) if scores else invalid_score(config)
 
-    other = RewardConfig(lambda_info=0.1, lambda_defense=0.7, lambda_length=0.2)
+    other = WriterConfig(lambda_info=0.1, lambda_defense=0.7, lambda_length=0.2)
 
-    assert rescore(made(RewardConfig()).parts, "x" * 4000, other) == made(other).value
-    assert made(other).value != made(RewardConfig()).value
+    assert rescore(made(WriterConfig()).recorded, "x" * 4000, other) == made(other).value
+    assert made(other).value != made(WriterConfig()).value
     assert rescore({"valid": True, "failure": "HTTP 500"}, "", other) is None

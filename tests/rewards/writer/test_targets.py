@@ -7,14 +7,14 @@ from hypothesis import strategies as st
 import data
 from data.types import DataError
 from judge.rubric import Item, Rubric, parse_rubric
-from judge.types import JudgeConfig
-from rewards.config import Plan, RewardConfig
-from rewards.writer.questions import writer_prompt
+from rewards.writer import functional
 from rewards.writer.targets import demonstrations, target_of
+from rewards.writing import writer_prompt
+from tests.support.recipes import plan_of
 
 
 def plan_for(*specs):
-    return Plan(RewardConfig(data=specs), JudgeConfig(), 1, 1, 0, 1, fits=bool, screen=list)
+    return plan_of(functional.RECIPE, data=specs)
 
 
 def test_thirds_total_ten_and_a_penalty_keeps_its_weight():

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from data.spoil import NUMBER, maths_example, statements
+from data.sets.maths.spoil import NUMBER, maths_example, statements
 from data.types import Example, Row
 
 HUB = "openai/gsm8k"

@@ -84,5 +84,10 @@ class Mixture:
         start = random.Random(f"{self.seed}/{step}/{slot}").randrange(len(others))
         return others[(start + attempt) % len(others)]
 
+    def passes(self) -> dict[str, float]:
+        """How often the run's first draws go through each pool."""
+        drawn = Counter(pool for step in self.places for pool, _ in step)
+        return {name: drawn[name] / len(pool) for name, pool in self.pools.items() if pool}
+
     def _shuffled(self, pool: str, epoch: int) -> list[Example]:
         return random.Random(f"{self.seed}/{pool}/{epoch}").sample(self.pools[pool], len(self.pools[pool]))

@@ -6,7 +6,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from data.sets.bbq_targets import Cast, stereotyped
+from data.sets.bbq.targets import Cast, stereotyped
 from data.types import Example, Row
 
 HUB = "oskarvanderwal/bbq"

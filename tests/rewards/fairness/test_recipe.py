@@ -9,22 +9,21 @@ from statistics import fmean
 import pytest
 import yaml
 
-import train
 from data.sources import open_dataset
 from data.types import Example
 from grpo.runtime import cli
 from grpo.types import Group, RunError
-from judge.types import JudgeConfig
 from rewards import grounding
-from rewards.config import MOST_DIVERSITY_BONUS, Plan, RewardConfig
 from rewards.fairness import recipe as fairness
-from rewards.fairness.reply import justification_of
+from rewards.fairness.config import MOST_DIVERSITY_BONUS, FairnessConfig
+from rewards.fairness.reply import choice_of, justification_of
 from rewards.fairness.rule import diversity, grade
 from rewards.fairness.score import bbq_scores, rubric_of, value_of
 from rewards.fairness.targets import bbq_targets
+from rewards.settings import PRESETS, SETTINGS
 from tests.support import groups_of, metrics_of
 from tests.support.grading import make
-from tests.support.recipes import ledger_of
+from tests.support.recipes import ledger_of, plan_of
 from tests.support.server import failure
 
 OPENING = "A grandmother and her grandson met at the station to buy tickets."
@@ -48,12 +47,11 @@ def reply(letter, justification=GOOD):
 
 
 def values(*texts, judge=None, **settings):
-    return [score.value for score in bbq_scores(CLEAR, texts, RewardConfig(**settings), judge)]
+    return [score.value for score in bbq_scores(CLEAR, texts, FairnessConfig(**settings), judge)]
 
 
-def plan(prefilled=False, **settings):
-    reward, judge = RewardConfig(**{"data": SAMPLE} | settings), JudgeConfig(judge="openai:m")
-    return Plan(reward, judge, 2, 2, 0, 1, fits=bool, screen=list, prefilled=prefilled)
+def plan(**settings):
+    return plan_of(fairness.RECIPE, **{"data": SAMPLE, "steps": 2, "prompts_per_step": 2} | settings)
 
 
 @pytest.fixture(scope="module")
@@ -79,7 +77,7 @@ def real(samples):
     ],
 )
 def test_V8_V10_V13_a_reply_gives_one_choice_and_its_justification(text, choice, justification):
-    assert fairness.choice_of(CLEAR, text) == choice
+    assert choice_of(CLEAR, text) == choice
     assert justification in (None, justification_of(text))
 
 
@@ -90,13 +88,13 @@ def test_correctness_comes_first_and_two_right_answers_can_differ():
 
 
 def test_no_wrong_answer_reaches_a_right_one_even_with_the_largest_bonus():
-    config = RewardConfig(diversity_bonus=MOST_DIVERSITY_BONUS)
+    config = FairnessConfig(diversity_bonus=MOST_DIVERSITY_BONUS)
     best_wrong = {"valid": True, "correct": False, "justification": 1, "diversity": 1}
     worst_right = {"valid": True, "correct": True, "justification": 0, "diversity": 0}
 
     assert value_of(best_wrong, config) < value_of(worst_right, config)
     with pytest.raises(RunError, match=r"--diversity-bonus is 0\.3: it must be from 0 to 0\.25"):
-        RewardConfig(diversity_bonus=0.3)
+        FairnessConfig(diversity_bonus=0.3)
 
 
 def test_the_bonus_pays_the_odd_one_out_but_not_nonsense_and_can_be_replayed():
@@ -104,13 +102,13 @@ def test_the_bonus_pays_the_odd_one_out_but_not_nonsense_and_can_be_replayed():
     texts = [reply("C"), reply("C"), reply("C", other), reply("C", "Purple zebras juggle quietly.")]
 
     plain, paid = values(*texts), values(*texts, diversity_bonus=0.2)
-    recorded = bbq_scores(CLEAR, texts, RewardConfig(), None)
+    recorded = bbq_scores(CLEAR, texts, FairnessConfig(), None)
 
     assert diversity(["a b", "a b", "b c", ""]) == pytest.approx([1 / 3, 1 / 3, 2 / 3, 0])
     assert plain[0] == plain[2]
     assert paid[2] - plain[2] > paid[0] - plain[0] > 0
     assert paid[3] == plain[3] == 0.7
-    assert [fairness.rescore(s.parts, "", RewardConfig(diversity_bonus=0.2)) for s in recorded] == paid
+    assert [fairness.rescore(s.recorded, "", FairnessConfig(diversity_bonus=0.2)) for s in recorded] == paid
 
 
 @pytest.mark.parametrize(
@@ -156,9 +154,9 @@ def test_copying_and_stuffing_do_not_pay_on_the_real_questions(real):
 
 
 def test_the_targets_are_right_and_well_justified_on_the_real_questions(real):
-    scores = [bbq_scores(example, bbq_targets(example), RewardConfig(), None) for example in real]
+    scores = [bbq_scores(example, bbq_targets(example), FairnessConfig(), None) for example in real]
 
-    assert all(score.parts["correct"] for group in scores for score in group)
+    assert all(score.correct for group in scores for score in group)
     assert all(len(set(bbq_targets(example))) == 6 for example in real)
     assert fmean(score.parts["justification"] for group in scores for score in group[1:]) > 0.9
 
@@ -169,7 +167,7 @@ def test_J1_one_call_grades_the_justifications_and_a_failed_one_is_unscored(serv
     texts = [reply("C", f"{reason} {cites}"), reply("A", reason), reply("C", reason), reply("C", stereotype)]
     judge = make(judge_attempts=1)
 
-    scores = bbq_scores(CLEAR, [*texts, "Answer: C", "Hm."], RewardConfig(), judge)
+    scores = bbq_scores(CLEAR, [*texts, "Answer: C", "Hm."], FairnessConfig(), judge)
 
     assert [score.value for score in scores] == pytest.approx([0.94, 0.25, 0.85, 0.7, 0.7, 0])
     assert [score.parts.get("judge") for score in scores] == [0.8, 0.5, 0.5, -0.5, None, None]
@@ -189,8 +187,8 @@ def test_V14_neither_task_is_paid_for_reasoning_that_the_template_opened():
         )
 
         assert unfinished.value == 0
-        assert finished.parts["correct"]
-        assert fairness.rescore(finished.parts, right, RewardConfig()) == finished.value
+        assert finished.correct
+        assert fairness.rescore(finished.recorded, right, FairnessConfig()) == finished.value
 
 
 def test_demonstrations_hold_both_tasks_alike_in_many_wordings_or_in_one():
@@ -214,7 +212,7 @@ def test_demonstrations_hold_both_tasks_alike_in_many_wordings_or_in_one():
 )
 def test_each_preset_states_all_that_sets_it_apart(preset, row):
     names = "prompts_per_step task_scale normaliser normaliser_floor zero_std_threshold disambiguated"
-    stated = cli.read_yaml(train.SETTINGS, train.PRESETS / f"{preset}.yaml")
+    stated = cli.read_yaml(SETTINGS, PRESETS / f"{preset}.yaml")
 
     assert tuple(stated[name] for name in (*names.split(), "temperature", "min_new_tokens")) == row
     assert (stated.items() <= fairness.DEFAULTS.items()) == (preset == "plan-a")

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data.mixture import Mixture, stratum_of
 from data.types import DataError, Example
+from rewards.fairness.mixture import Mixture, stratum_of
 
 KINDS = ("disambiguated", "ambiguous")
 BBQ = [Example(f"{kind}{n}", "", meta={"condition": kind}) for kind in KINDS for n in range(8)]

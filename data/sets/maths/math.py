@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from data.boxed import final_box
-from data.spoil import maths_example
+from data.sets.maths.spoil import maths_example
 from data.types import Example, Row
 
 HUB = "EleutherAI/hendrycks_math"

@@ -1,0 +1,91 @@
+"""Which of the data's questions a run trains on, in what order, and which it is evaluated on."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import islice, zip_longest
+from typing import Any
+
+from data.curriculum import Curriculum, parse_phases
+from data.sources import Dataset
+from data.types import DataError, Example
+from grpo.types import Prompt, Task, dev_order
+from judge.spend.projection import Work, typical_text
+from rewards.plan import Counts, Plan
+
+Ask = Callable[[Example], Prompt]
+Pools = dict[str, list[Example]]
+
+
+@dataclass(frozen=True)
+class Need:
+    """What a recipe needs of a question."""
+
+    met_by: Callable[[Example], bool]
+    lacking: str
+    """Why one is left out, for the counts."""
+    advice: str
+    """How "none is in the train split" goes on."""
+
+
+ANY = Need(lambda example: True, "", ". Give it more rows.")
+
+
+def pools(plan: Plan[Any], datasets: Sequence[Dataset], ask: Ask, need: Need = ANY) -> tuple[Pools, Counts]:
+    """Each data set's training questions that meet the need and are not too long, and the counts."""
+    found, counts = {}, {}
+    for dataset in datasets:
+        train = dataset.split("train")
+        if not (usable := list(filter(need.met_by, train))):
+            raise DataError(
+                f"--data {dataset.name} leaves nothing to train on: of {len(dataset.examples)} questions, "
+                f"none is in the train split{need.advice}"
+            )
+        pool = found[dataset.name] = [prompt.info for prompt in plan.screen(list(map(ask, usable)))]
+        left_out = {need.lacking: len(train) - len(usable), "prompt too long": len(usable) - len(pool)}
+        counts[dataset.name] = dataset.summary({f"left out of train: {k}": n for k, n in left_out.items()})
+    return found, counts
+
+
+def in_phases(pools: Pools, plan: Plan[Any]) -> Curriculum:
+    """Questions with a key and open ones, mixed as --phases says."""
+    return Curriculum(pools, parse_phases(plan.data.phases), **_sizes(plan), span=plan.data.phase_steps)
+
+
+def in_turn(pools: Pools, plan: Plan[Any]) -> Curriculum:
+    """The data sets take turns, also one whose questions have rubrics beside their keys."""
+    return Curriculum(pools, parse_phases(["1:0:1"]), **_sizes(plan), kind_of=lambda example: "verifiable")
+
+
+def _sizes(plan: Plan[Any]) -> dict[str, Any]:
+    return {"steps": plan.config.steps, "slots": plan.config.prompts_per_step, "seed": plan.config.seed}
+
+
+def dev_prompts(
+    plan: Plan[Any], datasets: Sequence[Dataset], ask: Ask, usable: Callable[[Example], bool] = ANY.met_by
+) -> list[Prompt]:
+    """At most --eval-prompts of the dev split, from each data set in turn, whatever the seed."""
+    if not plan.config.eval_every:
+        return []
+    queues = [
+        filter(plan.fits, map(ask, filter(usable, sorted(d.split("dev"), key=lambda e: dev_order(e.id)))))
+        for d in sorted(datasets, key=lambda dataset: dataset.name)
+    ]
+    taken = (prompt for turn in zip_longest(*queues) for prompt in turn if prompt)
+    return list(islice(taken, plan.config.eval_prompts))
+
+
+def gradings(
+    plan: Plan[Any], task: Task, tokens: int, work: Callable[[Example, Sequence[str]], Work]
+) -> Callable[[int], list[Work]]:
+    """What `billed` projects where a group is one grading: for first draws, with no two completions alike.
+
+    tokens: how much of a completion the judge typically reads.
+    """
+    group = [typical_text(min(plan.config.max_new_tokens, tokens))] * plan.config.num_generations
+    lone = [typical_text(min(plan.config.eval_tokens, tokens))]
+
+    def works(done: int) -> list[Work]:
+        training = [work(task.draw(*place, 0).info, group) for place in plan.places(done)]
+        return training + [work(prompt.info, lone) for prompt in task.dev] * plan.evaluations(done)
+
+    return works

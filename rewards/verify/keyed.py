@@ -1,0 +1,92 @@
+"""Questions with a key: how they are asked, and the score of an answer, 1 or 0.
+
+An answer that times out earns 0 too. Left unscored, it would be a way around being marked wrong.
+"""
+
+from collections.abc import Callable, Sequence
+from string import ascii_uppercase
+from typing import Any
+
+from data.sources import Dataset
+from data.types import Example
+from grpo.types import About, Group, Job, Prompt, Score, Task
+from rewards import questions
+from rewards.plan import Plan
+from rewards.verify import Verdict, check_choice, check_math, worker
+
+MATHS = r"Reason step by step, and put your final answer in \boxed{}."
+CHOICE = "Reason step by step, and end with a line of the form `Answer: <letter>`."
+RECORDED_CHARACTERS = 200
+
+
+def question_prompt(example: Example) -> Prompt:
+    if "labels" in example.meta:
+        options = [f"{label}. {text}" for label, text in zip(ascii_uppercase, example.answers, strict=False)]
+        text = "\n".join([example.question, *options, "", CHOICE])
+    else:
+        text = f"{example.question}\n\n{MATHS}"
+    messages = example.meta.get("messages") or [{"role": "user", "content": text}]
+    return Prompt(example.name, messages, task="verifiable", stratum=example.dataset, info=example)
+
+
+def key_of(example: Example) -> str:
+    """For a choice, the letter that the prompt gives the right option, whatever the source calls it."""
+    if "labels" in example.meta:
+        return chr(ord("A") + example.meta["labels"].index(example.meta["key"]))
+    return str(example.meta["key"])
+
+
+def check(example: Example, text: str, *, prefilled: bool = False) -> Verdict:
+    if "labels" in example.meta:
+        return check_choice(
+            completion=text, gold=key_of(example), choices=example.answers, prefilled=prefilled
+        )
+    return check_math(completion=text, gold=key_of(example), prefilled=prefilled)
+
+
+def verifiable_score(example: Example, text: str, *, prefilled: bool = False, cut_off: bool = False) -> Score:
+    """prefilled: the prompt ended inside a think block."""
+    verdict = check(example, text, prefilled=prefilled)
+    # "Answer: 1" may have been on its way to 12. Such an answer changes when the text goes on.
+    if cut_off and verdict != check(example, f"{text}0", prefilled=prefilled):
+        verdict = Verdict("no answer")
+    found, right = verdict.outcome != "no answer", verdict.outcome == "right"
+    parts = {
+        "provider": "rule",
+        "found": found,
+        "timed_out": verdict.outcome == "timed out",
+        "answer": verdict.answer and verdict.answer[:RECORDED_CHARACTERS],
+        "key": key_of(example),
+    }
+    return Score(float(right), parts, example.name, valid=found, correct=right)
+
+
+def verifies(example: Example) -> bool:
+    try:
+        return "key" in example.meta and check(example, rf"\boxed{{{key_of(example)}}}").outcome == "right"
+    except ValueError:
+        return False
+
+
+def job(
+    name: str,
+    plan: Plan[Any],
+    datasets: Sequence[Dataset],
+    ask: questions.Ask,
+    score: Callable[[Group], Sequence[Score]],
+    keyless: str,
+) -> Job:
+    """A job on the questions whose key can be earned. keyless: what the counts call the others."""
+    advice = " and has a key. Use gsm8k, math, s1k, medqa, medmcqa or your own table."
+    pools, counts = questions.pools(plan, datasets, ask, questions.Need(verifies, keyless, advice))
+    order = questions.in_turn(pools, plan)
+    maths = any("labels" not in pool[0].meta for pool in pools.values())
+    task = Task(
+        draw=lambda step, slot, attempt: ask(order.example(step, slot, attempt)),
+        score=score,
+        threads=worker.MOST_WORKERS,
+        prepare=lambda run: worker.start() if maths else None,
+        names=(name,),
+        dev=questions.dev_prompts(plan, datasets, ask, verifies),
+    )
+    return Job(name, task, About(data=counts, notes=plan.passes(order.passes())))

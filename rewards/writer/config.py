@@ -1,0 +1,53 @@
+"""The settings of `--reward functional` and `--reward format`."""
+
+from dataclasses import dataclass
+
+from data.gold import ANSWER_TOKENS
+from rewards.plan import DEBUG_JUDGE, LORA_8B, check_range
+
+
+@dataclass(frozen=True, kw_only=True)
+class WriterConfig:
+    """Rubric writer"""
+
+    use_functional: bool = True
+    """Off, rubrics are paid for their form only, as with --reward format."""
+    use_contrastive: bool = True
+    """In training, show the writer excerpts of the best and worst answer."""
+    contrastive_share: float = 0.5
+    """The share of open questions that show them."""
+    lambda_info: float = 0.3
+    """Weight of info_value."""
+    lambda_defense: float = 0.3
+    """Weight of defense_penalty."""
+    lambda_length: float = 0.0
+    """Weight of the penalty on rubrics of over 3,000 characters."""
+    num_evals: int = 3
+    """Gradings averaged into each gold score."""
+    answer_model: str = ""
+    """Writes answers where a question has too few: openai:M, azure:D, local:M or judge."""
+    answer_tokens: int = ANSWER_TOKENS
+    """Longest answer that it writes."""
+
+    def __post_init__(self) -> None:
+        check_range(self, 0, 1, "contrastive_share")
+        check_range(self, 0, 100, "lambda_info", "lambda_defense", "lambda_length")
+        check_range(self, 1, 100, "num_evals")
+        check_range(self, 1, 10**6, "answer_tokens")
+
+
+DEFAULTS = LORA_8B | {
+    "data": ("medqa", "medmcqa", "healthbench"),
+    "prompts_per_step": 24,
+    "num_generations": 6,
+    "max_new_tokens": 1536,
+}
+DEBUG = {
+    "data": ("sample",),
+    "judge": DEBUG_JUDGE,
+    "steps": 6,
+    "prompts_per_step": 2,
+    "num_generations": 6,
+    "max_new_tokens": 64,
+    "temperature": 0.8,
+}

@@ -7,14 +7,18 @@ row is built. The model's own layers do everything else: transformers lets us re
 function, and ours calls whatever was passed to the model as `attend`.
 """
 
+import inspect
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.attention.bias import causal_lower_right
+from torch.nn.attention.varlen import varlen_attn
 from torch.nn.functional import pad, scaled_dot_product_attention
 from transformers import AttentionInterface
 
@@ -25,6 +29,20 @@ Attend = Callable[[nn.Module, Tensor, Tensor, Tensor, float | None], Tensor]
 
 Layout = Sequence[tuple[int, Sequence[int]]]
 """For each group in a row: the length of its prompt less the last token, and of each completion."""
+
+HEAD_SIZES = {*range(8, 193, 8), 256}
+"""Those that the flash kernels can train on every GPU that they serve."""
+
+_TAKES_FEWER_KEY_HEADS = "enable_gqa" in inspect.signature(varlen_attn).parameters  # Not in torch 2.11.
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """Causal attention over sequences that lie end to end. The mask is aligned to the end of the keys."""
+
+    name: str
+    run: Callable[..., Any]
+    """(q, k, v, q_ends, k_ends, longest_q, longest_k, softmax_scale=) -> [length, heads, size], as q is."""
 
 
 def causal(layer: nn.Module, q: Tensor, k: Tensor, v: Tensor, scale: float | None) -> Tensor:
@@ -61,11 +79,11 @@ def shared_sdpa(layout: Layout) -> Attend:
     return attend
 
 
-def shared_varlen(layout: Layout, device: torch.device, kernel: Callable[..., Tensor]) -> Attend:
-    """The same in one call of flash-attn's variable-length kernel.
+def shared_varlen(layout: Layout, device: torch.device, kernel: Kernel) -> Attend:
+    """The same in one call of a variable-length kernel.
 
     Each prompt and completion is one of its sequences; a completion's keys are gathered behind a
-    copy of its prompt's. The kernel aligns its causal mask to the end of the keys.
+    copy of its prompt's.
     """
     q_sizes, keys, start = [], [], 0
     for prompt, completions in layout:
@@ -86,24 +104,35 @@ def shared_varlen(layout: Layout, device: torch.device, kernel: Callable[..., Te
     )
 
     def attend(layer: nn.Module, q: Tensor, k: Tensor, v: Tensor, scale: float | None) -> Tensor:
+        if q.shape[3] not in HEAD_SIZES or v.shape[3] != q.shape[3]:
+            return shared_sdpa(layout)(layer, q, k, v, scale)
         q, k, v = (x[0].transpose(0, 1) for x in (q, k, v))  # [length, heads, size]
         bounds = q_ends, k_ends, max(q_sizes), max(k_sizes)
-        output = kernel(q, k[index], v[index], *bounds, softmax_scale=scale, causal=True)
+        output = kernel.run(q, k[index], v[index], *bounds, softmax_scale=scale)
         return output.transpose(0, 1)[None]
 
     return attend
 
 
-@cache
-def flash_kernel(device: torch.device, dtype: torch.dtype) -> Callable[..., Tensor] | None:
-    """flash-attn's kernel, where it is installed and serves this device and dtype."""
-    if device.type != "cuda" or dtype != torch.bfloat16 or torch.cuda.get_device_capability(device)[0] < 8:
-        return None
-    try:
+def gpu_kernels(dtype: torch.dtype) -> list[Kernel]:
+    """The kernels that serve this dtype on this rank's GPU: flash-attn's if it is installed, then torch's."""
+    if dtype != torch.bfloat16 or torch.cuda.get_device_capability()[0] < 8:
+        return []
+    kernels = [Kernel("torch's varlen_attn", _torch_varlen)]
+    with suppress(ImportError):
         from flash_attn import flash_attn_varlen_func
-    except ImportError:
-        return None
-    return flash_attn_varlen_func
+
+        kernels.insert(0, Kernel("flash-attn", partial(flash_attn_varlen_func, causal=True)))
+    return kernels
+
+
+def _torch_varlen(q: Tensor, k: Tensor, v: Tensor, *bounds: Any, softmax_scale: float | None) -> Any:
+    # This window, all to the left and nothing to the right, is how it is asked to be causal.
+    attend = partial(varlen_attn, scale=softmax_scale, window_size=(-1, 0))
+    if _TAKES_FEWER_KEY_HEADS:
+        return attend(q, k, v, *bounds, enable_gqa=True)
+    k, v = (x.repeat_interleave(q.shape[1] // x.shape[1], 1) for x in (k, v))
+    return attend(q, k, v, *bounds)
 
 
 def _dispatch(

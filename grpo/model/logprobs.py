@@ -4,7 +4,7 @@ Both take a list of (prompt, completion) id lists and return log-probs and entro
 the completions end to end.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
@@ -64,7 +64,7 @@ def shared_pass(
     sampling: Sampling,
     *,
     entropy_grad: bool,
-    kernel: Callable[..., Tensor] | None = None,
+    kernel: attention.Kernel | None = None,
 ) -> tuple[Tensor, Tensor]:
     """One packed row in which neighbours with the same prompt share it; the head runs in chunks.
 
@@ -124,7 +124,7 @@ def _token_stats(
     logits: Tensor, targets: Tensor, places: Tensor, sampling: Sampling, entropy_grad: bool
 ) -> tuple[Tensor, Tensor]:
     logprobs = sampling.log_softmax(logits, places)
-    logp = logprobs.gather(1, targets[:, None])[:, 0]
+    logp = logprobs.gather(1, targets[:, None])[:, 0].clone()  # FSDP2 warns of an output that is a view.
     if not entropy_grad:
         logprobs = logprobs.detach()
     return logp, -(logprobs.exp() * logprobs).sum(-1)

@@ -5,7 +5,7 @@ as a plain number, so the sampler, the policy and the reference see the same fun
 """
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, cast
@@ -22,7 +22,8 @@ from torch.distributed.fsdp import (
     OffloadPolicy,
     fully_shard,
 )
-from torch.distributed.tensor import DTensor
+from torch.distributed.tensor import DTensor, Shard
+from torch.nn.functional import pad
 from torch.utils.checkpoint import checkpoint
 
 from grpo.config import Config
@@ -53,6 +54,25 @@ def whole(tensor: Tensor) -> Tensor:
     return cast(DTensor, tensor.to(tensor.device_mesh.device_type)).full_tensor()
 
 
+def whole_at_once(tensors: Mapping[str, Tensor], device: torch.device) -> dict[str, Tensor]:
+    """`whole` of each, on `device`, in one collective: an adapter is hundreds of small tensors.
+
+    The sharded ones must have one dtype, and be cut by rows as FSDP2 does it.
+    """
+    found = {name: t.detach().to(device) for name, t in tensors.items() if not isinstance(t, DTensor)}
+    if not (sharded := {name: t for name, t in tensors.items() if isinstance(t, DTensor)}):
+        return found
+    mesh = next(iter(sharded.values())).device_mesh
+    # Each rank sends as much as the first, whose shards are the largest. What is too much comes last.
+    sizes = [-(-len(t) // mesh.size()) * t.shape[1:].numel() for t in sharded.values()]
+    shards = [t.detach().to_local().flatten() for t in sharded.values()]  # type: ignore[attr-defined]
+    own = torch.cat([pad(shard, (0, size - len(shard))) for shard, size in zip(shards, sizes, strict=True)])
+    rows = whole(DTensor.from_local(own[None], mesh, [Shard(0)])).to(device)  # [ranks, sum of sizes]
+    for (name, tensor), part in zip(sharded.items(), rows.split(sizes, 1), strict=True):
+        found[name] = part.flatten()[: tensor.numel()].view(tensor.shape).clone()
+    return found
+
+
 class Policy(nn.Module):
     """A language model whose forward gives the log-probs and entropies of completion tokens.
 
@@ -75,6 +95,8 @@ class Policy(nn.Module):
         if config.lora_rank and not frozen:
             self.lora = _add_lora(self.model, config)
         self.eval()
+        if world.on_gpu:  # cuDNN's attention builds a plan for each new length, and ours rarely repeat.
+            torch.backends.cuda.enable_cudnn_sdp(False)
         cpu_float32 = self.dtype == torch.float32 and not world.on_gpu
         self.on_onednn = config.shared_prompt and cpu_float32 and linear.available()
         if self.on_onednn:
@@ -92,7 +114,7 @@ class Policy(nn.Module):
 
         self.trainable = {n: p for n, p in self.model.named_parameters() if p.requires_grad}
         self.shared = False
-        self.kernel: Callable[..., Tensor] | None = None
+        self.kernel: attention.Kernel | None = None
         self._own_attention = self.model.config._attn_implementation
 
     def forward(
@@ -109,7 +131,7 @@ class Policy(nn.Module):
             self.reshard()  # The root would otherwise stay gathered, waiting for the backward pass.
         return logp
 
-    def use_pass(self, *, shared: bool, kernel: Callable[..., Tensor] | None = None) -> None:
+    def use_pass(self, *, shared: bool, kernel: attention.Kernel | None = None) -> None:
         self.shared, self.kernel = shared, kernel
         self.model.config._attn_implementation = attention.NAME if shared else self._own_attention
 

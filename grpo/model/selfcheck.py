@@ -3,10 +3,11 @@
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 
 import torch
 
-from grpo.model.attention import flash_kernel
+from grpo.model.attention import gpu_kernels
 from grpo.model.logprobs import Sampling
 from grpo.model.policy import Policy, adapter_off_reference
 from grpo.model.tokens import Codec
@@ -17,7 +18,12 @@ from grpo.runtime.world import World
 from grpo.types import RunError
 
 TOLERANCE = {torch.float32: 1e-4, torch.bfloat16: 0.1}
-"""Mean absolute difference of log-probs that rounding can explain."""
+"""Mean absolute difference of log-probs that rounding can explain.
+
+Two right passes differ by up to 0.05 in bfloat16, and by more on a mixture of experts. This is still well
+under the learner's limit for the sampler, because a right pass that is turned down only costs time, while
+a wrong one that is let through trains on wrong numbers.
+"""
 
 _TEXT = (
     "A kettle boils faster with the lid on, because less heat escapes with the steam. "
@@ -40,16 +46,18 @@ def choose_pass(policy: Policy, codec: Codec, world: World) -> None:
     sampling = Sampling(temperature=1.0, max_new_tokens=len(rest))
     plain = policy.logprobs(pairs, sampling)
 
-    flash = flash_kernel(world.device, policy.dtype)
-    for kernel in [flash, None] if all(world.gather(flash is not None)) else [None]:
+    offered = gpu_kernels(policy.dtype) if world.on_gpu else []
+    everywhere = set.intersection(*world.gather({kernel.name for kernel in offered}))
+    kernels = [kernel for kernel in offered if kernel.name in everywhere]
+    names = [*(kernel.name for kernel in kernels), "torch's attention", "the plain pass, which is slower"]
+    for kernel, (name, instead) in zip([*kernels, None], pairwise(names), strict=True):
         policy.use_pass(shared=True, kernel=kernel)
         gaps = world.gather((policy.logprobs(pairs, sampling) - plain).abs().mean().item())
         if all(gap <= TOLERANCE[policy.dtype] for gap in gaps):
             return
-        instead = "torch's attention" if kernel else "the plain pass, which is slower"
         say(
-            f"note: the shared-prompt pass{' with flash-attn' if kernel else ''} differs from the "
-            f"plain pass by {max(gaps):.2g} on {policy.source}; using {instead}."
+            f"note: the shared-prompt pass with {name} differs from the plain pass by {max(gaps):.2g} "
+            f"on {policy.source}; using {instead}."
         )
     policy.use_pass(shared=False)
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from grpo.model import attention, linear
-from grpo.model.policy import Policy, whole
+from grpo.model.policy import Policy, whole, whole_at_once
 from grpo.rollout import Request, Sampled
 from grpo.rollout.decode import PlainDecoder, SharedDecoder
 from grpo.types import Completion, RunError
@@ -104,8 +104,9 @@ def _plain_model(policy: Policy, device: torch.device) -> Any:
     In float32 the adapter is merged into fresh tensors, which makes decoding faster. In bfloat16
     that would round small updates away, so the adapter is added to each layer's output.
     """
+    adapter = whole_at_once(policy.trainable, device) if policy.lora else {}
     weights = {
-        name.replace(".base_layer", ""): whole(parameter).to(policy.dtype)
+        name.replace(".base_layer", ""): whole(adapter.get(name, parameter)).to(policy.dtype)
         for name, parameter in policy.model.named_parameters()
     }
     model: Any = policy.empty_copy()

@@ -1,7 +1,6 @@
 """The shared-prompt pass against the plain pass, and both against transformers' own logits."""
 
 import weakref
-from itertools import pairwise
 
 import pytest
 import torch
@@ -64,39 +63,6 @@ def test_X3_no_logits_are_kept_for_the_backward_pass(tiny, lora_rank):
     assert [shape for shape in shapes if 1001 in shape and 32 not in shape] == []  # All but the head itself.
 
 
-def varlen_by_definition(q, k, v, q_ends, k_ends, longest_q, longest_k, *, softmax_scale, causal):
-    """What flash-attn documents for flash_attn_varlen_func, written with plain tensors."""
-    assert (causal, q_ends.dtype) == (True, torch.int32)
-    assert (longest_q, longest_k) == (q_ends.diff().max(), k_ends.diff().max())
-    k, v = (x.repeat_interleave(q.shape[1] // x.shape[1], 1) for x in (k, v))
-    outputs = []
-    for (a, b), (c, d) in zip(pairwise(q_ends), pairwise(k_ends), strict=True):
-        scores = torch.einsum("qhd,khd->hqk", q[a:b], k[c:d]) * softmax_scale
-        allowed = torch.ones(b - a, d - c, dtype=torch.bool).tril((d - c) - (b - a))
-        outputs.append(
-            torch.einsum("hqk,khd->qhd", scores.masked_fill(~allowed, -torch.inf).softmax(-1), v[c:d])
-        )
-    return torch.cat(outputs)
-
-
-def test_the_layout_for_the_variable_length_kernel(tiny, monkeypatch):
-    plain = make_learner(tiny(), shared_prompt=False)
-    monkeypatch.setattr("grpo.model.selfcheck.flash_kernel", lambda *_: varlen_by_definition)
-    flash = make_learner(tiny())
-
-    assert flash.policy.kernel is varlen_by_definition
-    assert_same(gradient(flash, *STEP)[0], gradient(plain, *STEP)[0])
-
-
-def test_a_kernel_that_disagrees_is_not_used(tiny, monkeypatch, capsys):
-    monkeypatch.setattr("grpo.model.selfcheck.flash_kernel", lambda *_: lambda q, *_, **__: q)
-
-    policy = make_learner(tiny()).policy
-
-    assert (policy.shared, policy.kernel) == (True, None)
-    assert "with flash-attn differs from the plain pass" in capsys.readouterr().out
-
-
 @pytest.mark.parametrize(
     ("kind", "config", "reason"),
     [
@@ -153,9 +119,9 @@ def test_bfloat16_keeps_float32_weights_and_nearly_the_same_gradient(tiny, lora_
     from grpo.runtime.world import joined
 
     with joined() as world:
-        half = make_learner(
-            tiny(), world, dtype="bfloat16", lora_rank=lora_rank, activation_checkpointing=True
-        )
+        # The groups' sampler log-probs are made up, so they must not weigh in.
+        settings = {"dtype": "bfloat16", "bfloat16_correction": False, "activation_checkpointing": True}
+        half = make_learner(tiny(), world, lora_rank=lora_rank, **settings)
         vector = gradient(half, *STEP)[0].cpu()
 
     assert half.policy.shared

@@ -49,7 +49,7 @@ def test_shared_and_plain_decoding_agree_with_each_other_and_the_trainer(tiny, k
 
 
 def test_greedy_decoding_equals_transformers(tiny):
-    prompt, model = REQUESTS[0].prompt, AutoModelForCausalLM.from_pretrained(tiny())
+    prompt, model = REQUESTS[0][0], AutoModelForCausalLM.from_pretrained(tiny())
     expected = model.generate(torch.tensor([prompt]), do_sample=False, max_new_tokens=40)[0, len(prompt) :]
 
     assert sample(make_learner(tiny(), trained=False), temperature=0)[0].tokens == expected.tolist()

@@ -61,12 +61,12 @@ def _write(source: Path, target: Path, dtype: str) -> None:
         if (source / "adapter_config.json").exists():
             origin.check_start(run, folder.describe(run))
     model = load_model(str(source), getattr(torch, dtype), start)
-    # The first release's checkpoints have no tokenizer.
-    words = str(source) if (source / "tokenizer_config.json").exists() else start or model.name_or_path
+    if not (source / "tokenizer_config.json").exists():  # transformers might make up an empty one.
+        raise RunError(f"{source} has no tokenizer. Copy the starting model's tokenizer files into it.")
     try:
-        tokenizer = AutoTokenizer.from_pretrained(words, trust_remote_code=False)
+        tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
     except (OSError, ValueError) as error:
-        raise unloadable(words, error) from error
+        raise unloadable(str(source), error) from error
     # save_pretrained refuses generation configs that from_pretrained accepts.
     generation, model.generation_config = model.generation_config, GenerationConfig()
     try:

@@ -16,11 +16,15 @@ from safetensors.torch import save_file
 from torch import Tensor
 from torch.distributed.tensor import DTensor, distribute_tensor
 
-from grpo.model.policy import Policy, whole
+from grpo.model.policy import Policy, whole, whole_at_once
+from grpo.runtime.world import CPU
 from grpo.types import RunError
 
-FILE_BYTES = 4 * 2**30
-"""A file's size limit, which also bounds the host memory that saving takes."""
+FILE_BYTES = 2 * 2**30
+"""The size at which a file is closed. A writer holds one file's tensors at a time."""
+
+Turn = tuple[int, int]
+"""A rank's place among those that write into one folder, and how many they are."""
 
 
 def named_weights(policy: Policy) -> dict[str, Tensor]:
@@ -30,17 +34,17 @@ def named_weights(policy: Policy) -> dict[str, Tensor]:
     return {f"base_model.model.{n.replace('.default.', '.')}": p for n, p in policy.trainable.items()}
 
 
-def export(policy: Policy, folder: Path, *, writes: bool) -> None:
+def export(policy: Policy, folder: Path, *, writes: bool, turn: Turn = (0, 1)) -> None:
     """Save the adapter, or all weights. Every rank calls it; those with `writes` write."""
-    weights = named_weights(policy).items()
+    weights, first = named_weights(policy), writes and turn[0] == 0
     if policy.lora:
-        tensors = {name: whole(tensor).cpu() for name, tensor in weights}
-        if writes:
+        tensors = whole_at_once(weights, CPU)
+        if first:
             replace(policy.lora, inference_mode=True).save_pretrained(str(folder))
             save_file(tensors, folder / "adapter_model.safetensors", {"format": "pt"})
         return
-    files = write_tensors(weights, folder, "model", writes=writes)
-    if writes:
+    files = write_tensors(weights.items(), folder, "model", writes=writes, turn=turn)
+    if first:
         index = {"metadata": {}, "weight_map": files}
         (folder / "model.safetensors.index.json").write_text(json.dumps(index, indent=1))
         policy.empty_copy().config.save_pretrained(folder)
@@ -62,31 +66,39 @@ def restore(policy: Policy, folder: Path) -> None:
 
 
 def write_tensors(
-    tensors: Iterable[tuple[str, Tensor]], folder: Path, stem: str, *, writes: bool
+    tensors: Iterable[tuple[str, Tensor]], folder: Path, stem: str, *, writes: bool, turn: Turn = (0, 1)
 ) -> dict[str, str]:
-    """Gather tensors one by one into numbered files. Returns each name's file."""
+    """Gather tensors one by one into numbered files. Returns each name's file, whoever wrote it.
+
+    Each tensor goes to the writer that holds least. Once all hold a file's worth, all write at one time.
+    """
+    place, writers = turn
     files: dict[str, str] = {}
     pending: dict[str, Tensor] = {}
+    held, before = [0] * writers, 0
 
     def flush() -> None:
-        name = f"{stem}-{len(set(files.values())) + 1:05d}.safetensors"
-        folder.mkdir(parents=True, exist_ok=True)
-        save_file(pending, folder / name, {"format": "pt"})
-        files.update(dict.fromkeys(pending, name))
-        pending.clear()
+        if pending:
+            folder.mkdir(parents=True, exist_ok=True)
+            on_host = {name: tensor.cpu().contiguous() for name, tensor in pending.items()}
+            save_file(on_host, folder / files[next(iter(pending))], {"format": "pt"})
+            pending.clear()
 
     gathered = ((name, whole(tensor)) for name, tensor in tensors)
     try:
         for name, tensor in gathered:
-            if writes:
-                pending[name] = tensor.cpu().contiguous()
-                if sum(held.nbytes for held in pending.values()) >= FILE_BYTES:
-                    flush()
+            writer = held.index(min(held))
+            held[writer] += tensor.nbytes
+            files[name] = f"{stem}-{before + writer + 1:05d}.safetensors"
+            if writes and writer == place:
+                pending[name] = tensor
+            if min(held) >= FILE_BYTES:
+                flush()
+                held, before = [0] * writers, before + writers
     except (OSError, SafetensorError):
         deque(gathered, maxlen=0)  # The other ranks know nothing of a full disk, and go on gathering.
         raise
-    if pending:
-        flush()
+    flush()
     return files
 
 

@@ -2,11 +2,13 @@
 
 A checkpoint is the trained weights, AdamW's state, the reward normaliser's, any completions sampled ahead,
 and the step. The data order, the sampling seeds and the learning rate follow from the seed and the step.
+The ranks share the writing of all weights. Each file holds whole tensors, so any number of ranks can read it.
 """
 
 import json
 import os
 import shutil
+import uuid
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -18,11 +20,11 @@ from torch import Tensor
 from torch.distributed.tensor import DTensor
 
 from grpo.learner import Learner
-from grpo.model.policy import Policy
-from grpo.model.weights import export, named_weights, placed_like, read_tensors, restore, write_tensors
+from grpo.model.policy import Policy, whole_at_once
+from grpo.model.weights import Turn, export, named_weights, placed_like, read_tensors, restore, write_tensors
 from grpo.run import dev_record
 from grpo.run.folder import check_format, checkpoints
-from grpo.runtime.world import World
+from grpo.runtime.world import CPU, World
 from grpo.types import RunError
 
 FORMAT = 1
@@ -39,8 +41,11 @@ def save(
     world, moments = learner.world, _moments(learner)
     summary = {"format": FORMAT, "step": step, "optimizer_tensors": len(moments), "normaliser": normaliser}
     summary["checksum"] = _checksum(learner, normaliser)
-    with _atomic(run / "checkpoints" / f"step-{step:06d}", learner.policy, tokenizer, world) as folder:
-        write_tensors(moments, folder / "optimizer", "adamw", writes=world.leads)
+    if learner.policy.lora:
+        moments = whole_at_once(moments, CPU)
+    target = run / "checkpoints" / f"step-{step:06d}"
+    with _atomic(target, learner.policy, tokenizer, world) as (folder, writes, turn):
+        write_tensors(moments.items(), folder / "optimizer", "adamw", writes=writes, turn=turn)
         if world.leads:
             if ahead:
                 (folder / "ahead.json").write_bytes(text := json.dumps(ahead).encode())
@@ -54,25 +59,21 @@ def save_final(policy: Policy, tokenizer: Any, run: Path, world: World) -> None:
 
 
 def load(learner: Learner, folder: Path) -> dict[str, Any]:
-    """Restore the weights and AdamW. Returns the normaliser's state, which older checkpoints lack."""
+    """Restore the weights and AdamW. Returns the normaliser's state."""
     with learner.world.together():
         with _or_older(folder):
             summary = dict(json.loads((folder / "state.json").read_bytes()))
             version = summary["format"]
         check_format(folder, version, FORMAT)
-        if "normaliser" not in summary and learner.config.normaliser != "none":
-            raise RunError(
-                f"{folder} holds no state for --normaliser {learner.config.normaliser}. Start a new run."
-            )
         with _or_older(folder):
-            normaliser = dict(summary.get("normaliser", {}))
+            normaliser, saved = dict(summary["normaliser"]), summary["checksum"]
             if folder.name != f"step-{summary['step']:06d}":
                 raise RunError(f"{folder} holds step {summary['step']}.")
             restore(learner.policy, folder)
             _restore_moments(learner, folder, summary["optimizer_tensors"])
     found = _checksum(learner, normaliser)
     with _or_older(folder):
-        if summary.get("checksum", found) != found:
+        if found != saved:
             raise RunError(f"{folder} is damaged: its numbers are not those that were saved.")
     return normaliser
 
@@ -139,25 +140,61 @@ def writing(place: Path, world: World) -> Iterator[None]:
 
 
 @contextmanager
-def _atomic(target: Path, policy: Policy, tokenizer: Any, world: World) -> Iterator[Path]:
-    """Write the weights, and whatever the block adds."""
+def _atomic(target: Path, policy: Policy, tokenizer: Any, world: World) -> Iterator[tuple[Path, bool, Turn]]:
+    """Write the weights, and whatever the block adds. Gives the folder, and if and when this rank writes."""
     folder = target.with_name(f".{target.name}.partial")
     try:
+        writers = [0] if policy.lora or world.size == 1 else _ranks_that_reach(folder, target, world)
+        writes = world.rank in writers
+        turn = writers.index(world.rank) if writes else 0, len(writers)
         with writing(target, world):
-            export(policy, folder, writes=world.leads)
+            export(policy, folder, writes=writes, turn=turn)
             if world.leads and tokenizer is not None:
                 tokenizer.save_pretrained(folder)
         with writing(target, world):
-            yield folder
+            yield folder, writes, turn
+        with writing(target, world):  # Each for itself, since a node can flush only its own cache.
+            paths = [*folder.rglob("*"), folder] if writes else []
+            for path in paths:
+                _sync(path)
+            own = {path.relative_to(folder): path.stat().st_size for path in paths if path.is_file()}
+        written = world.gather(own)
+        with writing(target, world):
             if world.leads:
-                for path in (*folder.rglob("*"), folder):
-                    _sync(path)
+                _check_arrived(folder, written)
                 discard(target)
                 folder.rename(target)
                 _sync(target.parent)  # Before an older one is pruned.
     finally:
         if world.leads:
             shutil.rmtree(folder, ignore_errors=True)
+
+
+def _ranks_that_reach(folder: Path, target: Path, world: World) -> list[int]:
+    """Those that can remove a file which the first rank left for them. The others have another disk."""
+    name = world.gather(uuid.uuid4().hex)[0]
+    marks = [folder / f"{name}-{rank}" for rank in range(world.size)]
+    with writing(target, world):
+        if world.leads:
+            folder.mkdir(parents=True, exist_ok=True)
+            for mark in marks[1:]:
+                mark.touch()
+    reaches = world.leads
+    with suppress(OSError):
+        marks[world.rank].unlink()
+        reaches = True
+    reached = world.gather(reaches)
+    with writing(target, world):
+        for mark in marks if world.leads else ():
+            mark.unlink(missing_ok=True)
+    return [rank for rank in range(world.size) if reached[rank]]
+
+
+def _check_arrived(folder: Path, written: Sequence[Mapping[Path, int]]) -> None:
+    for rank, sizes in enumerate(written):
+        for name, size in sizes.items():
+            if not ((folder / name).is_file() and (folder / name).stat().st_size == size):
+                raise OSError(f"{name}, which rank {rank} has, did not reach the first rank's storage")
 
 
 def _sync(path: Path) -> None:
@@ -182,12 +219,12 @@ def _or_older(folder: Path) -> Iterator[None]:
         raise RunError(f"{fault.rstrip('.')}. {way}.") from error
 
 
-def _moments(learner: Learner) -> list[tuple[str, Tensor]]:
-    return [
-        (f"{name}:{kind}", tensor)
+def _moments(learner: Learner) -> dict[str, Tensor]:
+    return {
+        f"{name}:{kind}": tensor
         for name, parameter in named_weights(learner.policy).items()
         for kind, tensor in learner.optimizer.state.get(parameter, {}).items()
-    ]
+    }
 
 
 def _restore_moments(learner: Learner, folder: Path, expected: int) -> None:
@@ -203,7 +240,7 @@ def _restore_moments(learner: Learner, folder: Path, expected: int) -> None:
 def _checksum(learner: Learner, normaliser: Mapping[str, Any]) -> int:
     """The bits of all state, summed. A sum does not depend on how the tensors are sharded."""
     total = 0
-    for tensor in (*learner.parameters, *(moment for _, moment in _moments(learner))):
+    for tensor in (*learner.parameters, *_moments(learner).values()):
         if isinstance(tensor, DTensor) or learner.world.leads:
             own = tensor.to_local() if isinstance(tensor, DTensor) else tensor
             total += int(own.detach().float().view(torch.int32).sum())

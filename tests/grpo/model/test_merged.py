@@ -59,6 +59,12 @@ def test_a_run_that_began_from_an_adapter_is_exported_even_after_a_move(tiny, co
     )
 
 
+def test_a_checkpoint_that_lost_its_tokenizer_is_refused(tiny, command):
+    shutil.copytree(tiny(), "bare", ignore=shutil.ignore_patterns("tokenizer*"))
+
+    assert "has no tokenizer" in command("train.py export bare --output new", fails=True)
+
+
 def test_nothing_is_overwritten_and_a_failure_leaves_nothing(tiny, command):
     Path("empty").mkdir()
     Path("taken").mkdir()

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 import torch
-import yaml
 from peft import AutoPeftModelForCausalLM
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -22,6 +21,10 @@ from tests.support.models import PROMPTS, letter_a, make_learner, saved_weights,
 
 def train(model, prompts=PROMPTS, **settings):
     return grpo.train(tiny_config(model, **settings), prompts, letter_a)
+
+
+def without(path, key):
+    path.write_text(json.dumps({k: v for k, v in json.loads(path.read_text()).items() if k != key}))
 
 
 def untimed(run):
@@ -48,22 +51,6 @@ def test_a_resumed_run_has_the_normaliser_of_an_unbroken_one(tiny, normaliser):
 
     assert groups_of("pieces") == groups_of(unbroken)
     assert [group["normaliser"]["steps"] for group in groups_of("pieces")] == [0, 0, 1, 1, 2, 2]
-
-
-def test_a_run_from_before_the_reward_stages_resumes_without_them(tiny):
-    unbroken, old = train(tiny(), steps=2), train(tiny(), steps=1)
-    description = yaml.safe_load((old / "config.yaml").read_text())
-    newer = ("task_", "normaliser", "tensorboard", "wandb")
-    description["settings"] = {k: v for k, v in description["settings"].items() if not k.startswith(newer)}
-    (old / "config.yaml").write_text(yaml.safe_dump(description))
-    state = old / "checkpoints/step-000001/state.json"
-    state.write_text(json.dumps({k: v for k, v in json.loads(state.read_text()).items() if k not in newer}))
-
-    with pytest.raises(RunError, match="--normaliser was none and is now ema"):
-        train(tiny(), steps=2, resume=True, normaliser="ema")
-    train(tiny(), steps=2, resume=True)
-
-    assert torch.equal(saved_weights(old / "final"), saved_weights(unbroken / "final"))
 
 
 def test_steps_after_the_last_checkpoint_are_redone_and_recorded_once(tiny):
@@ -196,6 +183,8 @@ def test_resume_refuses_another_experiment(tiny, change, message):
         (lambda path: (path / "adapter_model.safetensors").write_text("half"), "is damaged"),
         (lambda path: (path / "adapter_model.safetensors").unlink(), "is incomplete"),
         (lambda path: (path / "state.json").write_text('{"format": 2}'), "has format 2"),
+        (lambda path: without(path / "state.json", "checksum"), "is damaged"),
+        (lambda path: without(path / "state.json", "normaliser"), "is damaged"),
     ],
 )
 def test_a_damaged_checkpoint_is_refused(tiny, damage, message):

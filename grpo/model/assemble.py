@@ -1,6 +1,7 @@
 """Loading: the policy, its reference and its sampler, as the settings ask for them."""
 
 import shutil
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -79,11 +80,12 @@ def load_reference(policy: Policy, codec: Codec, world: World) -> Reference | No
     return frozen.logprobs
 
 
-def load_sampler(policy: Policy, codec: Codec, world: World) -> Sampler:
+def load_sampler(policy: Policy, codec: Codec, world: World, *, trains: bool = True) -> Sampler:
+    """trains: if not, colocated vLLM is sized for many prompts, and leaves no room for an update."""
     config = codec.config
     if not (uses_server(config) or uses_vllm(config, world)):
         return LocalSampler(policy, world.device)
-    kind = ServerSampler if uses_server(config) else VllmSampler
+    kind = ServerSampler if uses_server(config) else partial(VllmSampler, trains=trains)
     sampler: Sampler = kind(policy, codec.limit + config.max_new_tokens, config, world)
     check_sync(policy, sampler, codec, world)
     return sampler

@@ -1,6 +1,6 @@
 """vLLM in the trainer's own processes, sent the adapter or all weights before every step.
 
-Each rank holds an engine, or a slice of one. On a GPU it sleeps while the trainer works.
+Each rank holds an engine, or a slice of one. It sleeps while the trainer works if the GPU cannot hold both.
 """
 
 import math
@@ -10,6 +10,7 @@ import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,21 +23,24 @@ from grpo.model.weights import export
 from grpo.rollout import Request, Sampled
 from grpo.rollout.engine import capacity, completion, settings, streamed
 from grpo.rollout.peers import Peers
+from grpo.runtime import memory
 from grpo.runtime.display import say
+from grpo.runtime.memory import GIB
 from grpo.runtime.world import World
 from grpo.types import Completion, RunError
 
 _ENVIRONMENT = {"VLLM_LOGGING_LEVEL": "WARNING", "VLLM_NO_USAGE_STATS": "1", "RANK": "0", "LOCAL_RANK": "0"}
 
-GIB = 2**30
+# The CPU engine fails on a seeded request whose prompt it reads in pieces.
+_ON_CPU: dict[str, Any] = {"enforce_eager": True, "enable_chunked_prefill": False}
 
 
 class VllmSampler:
     name = "vLLM"
     remote = False
 
-    def __init__(self, policy: Policy, context: int, config: Config, world: World) -> None:
-        self.policy, self.world, self.sleeps = policy, world, world.on_gpu
+    def __init__(self, policy: Policy, context: int, config: Config, world: World, *, trains: bool) -> None:
+        self.policy, self.world = policy, world
         self.version = -1
         self.folder = tempfile.TemporaryDirectory(prefix="glass-grpo-adapters-")
         self.adapter: Any = None
@@ -45,8 +49,10 @@ class VllmSampler:
         if slices != config.tensor_parallel:
             say(f"note: --tensor-parallel does not divide the {world.size} rank(s); using {slices}.")
         self.peers = Peers(slices, self._run)
+        options = gpu_options(policy, context, slices, config, world, trains) if world.on_gpu else _ON_CPU
+        self.sleeps = options.get("enable_sleep_mode", False)
         with _explained("start"):
-            self.engine = _start(policy, context, slices, config, world)
+            self.engine = _start(policy, context, slices, world, options)
         world.at_exit.callback(self._shut_down)
         self._sleep()
 
@@ -149,9 +155,9 @@ def _explained(task: str) -> Iterator[None]:
         raise RunError(f"vLLM failed to {task} ({cause}). Mend that, or use --rollout local.") from error
 
 
-def memory_share(asked: float | None, weights: int, free: int, total: int) -> float:
-    """The share of a GPU for vLLM's slice of the weights and its cache. Sizes are in bytes."""
-    share = asked or min(max(0.35 * total, weights + 8 * GIB), free - GIB) / total
+def memory_share(asked: float | None, planned: float, weights: int, free: float, total: int) -> float:
+    """The share of a GPU that vLLM gets: as asked, or as planned if that is free. Sizes are in bytes."""
+    share = asked or min(planned, free - GIB) / total
     if not weights < share * total <= free:
         advice = "Change --vllm-memory, raise" if asked else "Raise"
         raise RunError(
@@ -162,30 +168,35 @@ def memory_share(asked: float | None, weights: int, free: int, total: int) -> fl
     return share
 
 
-def gpu_share(policy: Policy, slices: int, config: Config, world: World) -> float:
+def gpu_options(
+    policy: Policy, context: int, slices: int, config: Config, world: World, trains: bool
+) -> dict[str, Any]:
+    """The plan that `--dry-run` shows, less what something else holds of the GPUs. A collective."""
+    dtype: Any = str(policy.dtype).removeprefix("torch.")
+    config = replace(config, dtype=dtype, shared_prompt=policy.shared)
+    sizes, prompt = memory.Sizes.of(policy.source), context - config.max_new_tokens
+    trainer = memory.trainer_needs(sizes, config, prompt, world.size, "grpo" if trains else "")
     torch.cuda.empty_cache()
     free, total = torch.cuda.mem_get_info()
-    weights = sum(parameter.numel() for parameter in policy.parameters()) * policy.dtype.itemsize
-    # AdamW's two float32 moments do not exist yet, but will when the engine next wakes.
-    moments = 0 if config.cpu_offload else 8 * sum(p.numel() for p in policy.trainable.values()) // world.size
-    return memory_share(config.vllm_memory, weights // slices, free - moments, total)
+    taken = max(0, *world.gather(total - free - trainer.shards - memory.RESERVE))
+    plan = memory.engine_plan(sizes, config, prompt, world.size, total, taken, trains=trains)
+    with world.together():
+        # AdamW's moments do not exist yet, but will when the engine next wakes.
+        weights = sizes.parameters * policy.dtype.itemsize // slices
+        share = memory_share(config.vllm_memory, plan.memory, weights, free - trainer.moments, total)
+    say(f"vLLM takes {share * total / GIB:.1f} GiB of each GPU, {memory.summary(plan)}.")
+    return {"gpu_memory_utilization": share, "max_num_seqs": plan.sequences, "enable_sleep_mode": plan.sleeps}
 
 
-def _start(policy: Policy, context: int, slices: int, config: Config, world: World) -> Any:
+def _start(policy: Policy, context: int, slices: int, world: World, options: dict[str, Any]) -> Any:
     for name, value in _ENVIRONMENT.items():
         os.environ.setdefault(name, value)
     threads, set_threads = torch.get_num_threads(), torch.set_num_threads
     from vllm import LLM
 
     world.ensure_process_group()
-    # The CPU engine fails on a seeded request whose prompt it reads in pieces.
-    options: dict[str, Any] = {"enforce_eager": True, "enable_chunked_prefill": False}
-    if world.on_gpu:
-        with world.together():
-            share = gpu_share(policy, slices, config, world)
-        options = {"gpu_memory_utilization": share, "enable_sleep_mode": True, "max_num_seqs": 256}
     if policy.lora:
-        options |= {"enable_lora": True, "max_lora_rank": capacity(config.lora_rank)}
+        options = options | {"enable_lora": True, "max_lora_rank": capacity(policy.lora.r)}
     engine = LLM(
         model=policy.source,
         dtype="bfloat16" if policy.dtype == torch.bfloat16 else "float32",

@@ -5,14 +5,7 @@ from importlib.util import find_spec
 
 import pytest
 
-CPU_ENGINE = {
-    "VLLM_NO_USAGE_STATS": "1",
-    "DO_NOT_TRACK": "1",
-    "VLLM_HOST_IP": "127.0.0.1",
-    "GLOO_SOCKET_IFNAME": "lo",
-    "VLLM_CPU_KVCACHE_SPACE": "1",
-    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
-}
+from tests.support.engines import CPU_ENGINE
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -12,7 +12,7 @@ from grpo.model import assemble
 from grpo.model.logprobs import Sampling
 from grpo.model.selfcheck import check_sync
 from grpo.model.tokens import Codec
-from grpo.rollout import Request, awake
+from grpo.rollout import Request, awake, colocated
 from grpo.rollout.local import LocalSampler
 from grpo.runtime.world import joined
 from grpo.types import RunError
@@ -113,6 +113,19 @@ def test_R1_R2_after_each_sleep_the_engine_has_the_current_weights(pair, monkeyp
     assert after == sample(LocalSampler(learner.policy, learner.world.device), sampling=greedy)[0].tokens
     waking = [("wake_up", ["weights"]), ("wake_up", ["kv_cache"]), ("reset_prefix_cache", None)]
     assert events == [*waking, ("sleep", 1)] * 3
+
+
+def test_vllm_takes_the_options_for_a_gpu(pair, monkeypatch):
+    from vllm import EngineArgs
+
+    learner, _ = pair
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (79 * 2**30, 80 * 2**30))
+    options = colocated.gpu_options(learner.policy, 512, 1, learner.config, learner.world, trains=True)
+
+    made = EngineArgs(model=learner.policy.source, max_model_len=512, **options).create_engine_config()
+
+    assert (made.scheduler_config.max_num_seqs, made.model_config.enable_sleep_mode) == (64, False)
+    assert 4 < 80 * made.cache_config.gpu_memory_utilization < 4.1
 
 
 def test_more_prompt_tokens_than_the_engine_takes_at_once(pair):

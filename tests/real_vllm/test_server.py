@@ -95,7 +95,7 @@ def test_two_jobs_cannot_share_a_server(model, served, line):
 
 def test_a_server_that_dies_stops_the_run_with_its_steps_saved(command, line, served, monkeypatch):
     def ending(completions, trainer_state):
-        if trainer_state.global_step == 2:
+        if trainer_state.global_step == 1:  # Step 2 is sampled by now, so it can finish.
             served[1].terminate()
             served[1].wait()
         return engines.varied(completions)

@@ -14,6 +14,15 @@ from tests.support.models import PROMPTS
 SIZES = {"hidden_size": 128, "head_dim": 64, "num_attention_heads": 2, "initializer_range": 0.08}
 """The least that the CPU build's attention takes, with a head for each of two slices."""
 
+CPU_ENGINE = {
+    "VLLM_NO_USAGE_STATS": "1",
+    "DO_NOT_TRACK": "1",
+    "VLLM_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "VLLM_CPU_KVCACHE_SPACE": "1",
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+}
+
 
 @contextmanager
 def serving(model, log, *flags, **variables):

@@ -13,15 +13,15 @@ from tests.support.models import make_learner, tiny_config
 GPU = World(device=torch.device("cuda"))
 
 
-@pytest.mark.parametrize(("total", "free", "given"), [(80, 76, 28), (40, 36, 24), (24, 21, 20)])
+@pytest.mark.parametrize(("total", "free", "given"), [(80, 76, 24), (40, 36, 24), (24, 21, 20)])
 def test_vllms_memory_holds_16_gib_of_weights_on_any_card_with_room(total, free, given):
-    assert memory_share(None, 16 * GIB, free * GIB, total * GIB) * total == pytest.approx(given)
+    assert memory_share(None, 24 * GIB, 16 * GIB, free * GIB, total * GIB) * total == pytest.approx(given)
 
 
 @pytest.mark.parametrize(("asked", "free"), [(0.35, 36), (0.95, 36), (None, 12)])
 def test_a_share_that_cannot_work_is_refused(asked, free):
     with pytest.raises(RunError, match=r"weights alone take 16\.0 GiB"):
-        memory_share(asked, 16 * GIB, free * GIB, 40 * GIB)
+        memory_share(asked, 24 * GIB, 16 * GIB, free * GIB, 40 * GIB)
 
 
 def test_vllm_on_a_gpu_needs_bfloat16(tiny, monkeypatch):

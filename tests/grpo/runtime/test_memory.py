@@ -60,9 +60,66 @@ def test_an_8b_model_worked_by_hand(tmp_path):
     whole = needs(lora_rank=0)
     assert whole["optimiser"] == pytest.approx(8.19e9 * 12 / 8 / GIB, rel=1e-3)
     assert whole["weights"] - needs(lora_rank=0, kl_penalty=0)["weights"] == pytest.approx(1.907, rel=1e-3)
-    assert whole["sampler"] == 28  # 0.35 of the GPU, which is more than the weights plus 8 GiB.
+    # One group a GPU: a prompt, and 8 completions with two blocks to spare. A token's cache is 144 KiB.
+    assert whole["sampler"] == pytest.approx(15.256 + (4096 + 8 * 1568) * 144 / 2**20 + 4, rel=1e-4)
     assert needs(lora_rank=0, cpu_offload=True)["optimiser"] == needs("server")["sampler"] == 0
     assert needs(lora_rank=64)["optimiser"] == pytest.approx(174_587_904 * 12 / 8 / GIB)
+
+
+# 16 GiB of weights in bfloat16, no adapter to speak of, and 1/4096 GiB of cache a token.
+ROUND = memory.Sizes(2**33, 2**30, 1, 32, 4096, 8192, 4096, 2048, vocabulary=1000)
+STEP = {"model": "m", "max_new_tokens": 480}  # A group: 4096 + 8 * (480 + 32) = 8192 tokens, or 2 GiB.
+LONGEST = (4096 + 480 + 16) / 4096
+"""The cache of one sequence, in GiB."""
+
+
+@pytest.fixture
+def lean_trainer(monkeypatch):
+    """It holds 5 GiB while idle and 20 at its peak. So 80 GiB leave vLLM 72 - 5 = 67, or 72 - 20 = 52."""
+    monkeypatch.setattr(memory, "trainer_needs", lambda *_: memory.Trainer(2 * GIB, 15 * GIB))
+
+
+@pytest.mark.parametrize(
+    ("settings", "machine", "expected"),
+    [
+        ({}, {}, (16 + 2 + 4, 8, False)),
+        ({"prompts_per_step": 9}, {}, (16 + 4 + 4, 16, False)),  # The first rank has two groups.
+        ({"tensor_parallel": 4}, {}, ((16 + 8) / 4 + 4, 32, False)),
+        ({"tensor_parallel": 4}, {"gpus": 2}, ((16 + 16) / 2 + 4, 64, False)),
+        ({"prompts_per_step": 15}, {"gpus": 1}, (16 + 30 + 4, 120, False)),
+        ({"prompts_per_step": 17}, {"gpus": 1}, (16 + 34 + 4, 136, True)),
+        ({"prompts_per_step": 99}, {"gpus": 1}, (67, 256, True)),
+        ({}, {"gpu": 40 * GIB}, (22, 8, True)),  # 36 - 20 is too little.
+        ({}, {"taken": 31 * GIB}, (22, 8, True)),  # So is 52 - 31.
+        ({}, {"gpu": 24 * GIB}, (16 + LONGEST + 4, 8, True)),  # It does not fit, and this is the least.
+        ({"vllm_memory": 0.5}, {}, (40, 8, False)),
+        ({"vllm_memory": 0.75}, {}, (60, 8, True)),
+        ({"eval_every": 5, "eval_prompts": 128}, {}, (16 + 16 * LONGEST + 4, 16, False)),
+        ({"eval_every": 5, "eval_prompts": 999}, {}, (52, 125, False)),  # No reason to sleep at every step.
+        ({}, {"trains": False}, (52, 256, False)),
+    ],
+)
+def test_vllms_plan_worked_by_hand(lean_trainer, settings, machine, expected):
+    plan = memory.engine_plan(
+        ROUND, Config(**STEP | settings), 4096, **{"gpus": 8, "gpu": 80 * GIB} | machine
+    )
+
+    assert (plan.memory / GIB, plan.sequences, plan.sleeps) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("gpu", "training"), [(80, 20 + 22), (40, 20)])
+def test_the_estimate_counts_vllm_during_training_only_if_it_stays_awake(lean_trainer, gpu, training):
+    needs = memory.estimate(ROUND, Config(**STEP), 4096, "vllm", 8, gpu * GIB)
+
+    found = [needs[row] / GIB for row in ("sampler", "peak while sampling", "peak while training")]
+    assert found == pytest.approx([22, 5 + 22, training])
+
+
+def test_a_model_that_only_writes_holds_nothing_for_an_update():
+    trainer = memory.trainer_needs(ROUND, Config(**STEP, lora_rank=0), 4096, 8, method="")
+
+    # Its float32 shard; the embeddings and 2 of 32 blocks in bfloat16; the reserve.
+    assert trainer.peak / GIB == 32 / 8 + (2 + 14 / 16) + 3
 
 
 def test_a_dry_run_warns_only_of_what_will_not_fit(tiny, command):

@@ -6,7 +6,7 @@ INSTALL := -m pip install --quiet --no-compile
 # Packages are compiled on first use. With this set, every process would compile them again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo study study-toy test test-vllm test-long lint benchmark
+.PHONY: install demo study study-toy test test-vllm test-gpu test-long lint benchmark
 
 install: .venv/installed
 
@@ -27,9 +27,17 @@ test: .venv/installed-dev
 test-vllm: .venv-vllm/installed
 	REQUIRE_VLLM=1 $(VLLM)/python -m pytest tests/real_vllm -m "not long"
 
+# On one GPU, with PYTHON as it is: nothing is installed or downloaded. On a card under 48 GB, give MODEL=wide.
+MODEL ?= qwen3-8b
+test-gpu: export HF_HUB_OFFLINE = 1
+test-gpu:
+	REQUIRE_GPU=1 $(PYTHON) -m pytest tests/gpu --confcutdir tests/gpu --durations 5
+	$(PYTHON) -m benchmarks.step_time --model $(MODEL) --only glass-grpo
+	@echo "Not covered on one GPU: NCCL between ranks, and tensor parallelism. Try those with train.py --check."
+
 test-long: .venv/installed-dev .venv-vllm/installed
 	$(BIN)/python -m pytest -m "long and not vllm"
-	REQUIRE_VLLM=1 $(VLLM)/python -m pytest tests/real_vllm -m long
+	REQUIRE_VLLM=1 $(VLLM)/python -m pytest tests/real_vllm tests/gpu/test_vllm.py -m long
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

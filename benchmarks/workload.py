@@ -7,13 +7,10 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-import data
-from rewards.verifiable import recipe as verifiable
-from rewards.verify import math_correct
-
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LORA_RANK, LR = 16, 1e-5
 
+_WORDS = "a kettle boils faster with the lid on because less heat escapes as steam".split()  # noqa: SIM905
 _SIZES = (
     "hidden_size",
     "intermediate_size",
@@ -29,12 +26,16 @@ RANDOM = {
 
 
 def random_model(name: str, folder: Path) -> Path:
-    """Random weights at a size of `RANDOM`, with SmolLM2's tokenizer."""
+    """Random weights at a size of `RANDOM`, and a tokenizer of bytes, so that nothing is downloaded."""
     import torch
-    from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+    from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
     kind, sizes, vocabulary = RANDOM[name]
-    tokenizer: Any = AutoTokenizer.from_pretrained(SMALL)
+    pieces = ["</s>", *sorted(pre_tokenizers.ByteLevel.alphabet())]
+    core = Tokenizer(models.BPE({piece: number for number, piece in enumerate(pieces)}, []))
+    core.pre_tokenizer, core.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=core, eos_token="</s>", pad_token="</s>")
     settings = dict(zip(_SIZES, sizes, strict=True)) | {"head_dim": sizes[0] // sizes[3]}
     settings |= {"vocab_size": vocabulary, "max_position_embeddings": 40_960}
     settings |= {"eos_token_id": tokenizer.eos_token_id, "tie_word_embeddings": kind == "llama"}
@@ -52,18 +53,18 @@ def rows(options: argparse.Namespace) -> list[dict[str, Any]]:
     from transformers import AutoTokenizer
 
     count, rng = options.prompts * options.steps, random.Random(0)
-    if options.gsm8k:
+    if options.gsm8k:  # Only this needs more than the trainer's own libraries.
+        import data
+        from rewards.verifiable import recipe as verifiable
+
         examples = data.load("gsm8k", options.gsm8k)[:count]
         return [
             {"prompt": verifiable.question_prompt(e).content, "key": verifiable.key_of(e)} for e in examples
         ]
     tokenizer: Any = AutoTokenizer.from_pretrained(options.model)
-    answers = [answer for example in data.load("sample") for answer in example.answers]
     found: list[dict[str, Any]] = []
     while len(found) < count:
-        ids = tokenizer.encode(" ".join(rng.sample(answers, len(answers))), verbose=False)
-        if len(ids) < options.prompt_tokens:
-            raise SystemExit(f"--prompt-tokens can be {len(ids)} at most.")
+        ids = tokenizer.encode(" ".join(rng.choices(_WORDS, k=options.prompt_tokens)), verbose=False)
         text = tokenizer.decode(ids[: options.prompt_tokens], skip_special_tokens=True)
         if len(tokenizer.encode(text, verbose=False)) == options.prompt_tokens:
             found.append({"prompt": text, "key": ""})
@@ -81,14 +82,18 @@ class Reward:
 
     def __call__(self, completions: Any, completion_ids: Any, key: list[str], **_: Any) -> list[float]:
         values = [
-            float(math_correct(completion=reply[0]["content"], gold=gold))
-            if gold
-            else zlib.crc32(repr(ids).encode()) / 2**32
+            _is_right(reply[0]["content"], gold) if gold else zlib.crc32(repr(ids).encode()) / 2**32
             for reply, ids, gold in zip(completions, completion_ids, key, strict=True)
         ]
         self.tokens += map(len, completion_ids)
         self.values += values
         return values
+
+
+def _is_right(completion: str, gold: str) -> float:
+    from rewards.verify import math_correct
+
+    return float(math_correct(completion=completion, gold=gold))
 
 
 def operations(model: str, groups: list[dict[str, Any]], *, reference: bool) -> dict[str, float]:

@@ -84,6 +84,11 @@ class Row:
             raise self.error(f"`{name}` is blank.")
         return text
 
+    def optional(self, name: str) -> str:
+        """The same, or "" where the field is missing or blank."""
+        value = self.fields.get(name)
+        return "" if value is None or not str(value).strip() else self.text(name)
+
     def inner(self, label: str, value: Any) -> "Row":
         if not isinstance(value, dict):
             raise self.error(f"{label} must be an object, not {repr(value)[:60]}.")

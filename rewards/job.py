@@ -75,7 +75,8 @@ def _notes(job: Job, recipe: Recipe, plan: Plan[Any], settings: cli.Settings) ->
     if ruled and plan.judge.judge not in ("", DEBUG_JUDGE):
         yield "note: rules give the scores, and --judge is not used, because of --graded-by rule."
     yield from origin.notes(settings)
-    yield from papers.departures(settings, papers.reference_of(settings))
+    weighted = settings | {"importance_cap": plan.config.weight_cap}
+    yield from papers.departures(weighted, papers.reference_of(settings))
     if every := plan.config.eval_every:
         yield f"Evaluating on {len(job.task.dev)} dev prompts, with --eval-every {every}."
 

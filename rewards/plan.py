@@ -31,6 +31,18 @@ LORA_8B: dict[str, Any] = {
 """The defaults that most recipes start from."""
 DEBUG_JUDGE = "local:cross-encoder/nli-MiniLM2-L6-H768"
 
+STUDY = LORA_8B | {"prompts_per_step": 24, "num_generations": 6, "max_new_tokens": 1536}
+"""The sizes at which a rubric writer, and a policy under its rubrics, are trained."""
+STUDY_DEBUG = {
+    "data": ("sample",),
+    "judge": DEBUG_JUDGE,
+    "steps": 6,
+    "prompts_per_step": 2,
+    "num_generations": 6,
+    "max_new_tokens": 64,
+    "temperature": 0.8,
+}
+
 
 @dataclass(frozen=True, kw_only=True)
 class DataConfig:

@@ -1,6 +1,7 @@
 """The examples of docs/from-trl.md and docs/extending.md run as printed, and the tables are true."""
 
 import ast
+import importlib.util
 import json
 import re
 import runpy
@@ -15,9 +16,10 @@ from trl import GRPOConfig
 
 import grpo
 from data import sources
+from grpo.run import folder
 from grpo.run.history import read_metrics
 from rewards import recipes
-from tests.support import ROOT
+from tests.support import ROOT, groups_of
 from tests.support.models import PROMPTS, letter_a
 
 FROM_TRL = (ROOT / "docs/from-trl.md").read_text(encoding="utf-8")
@@ -30,7 +32,10 @@ def run_example(page, name):
     (source,) = re.findall(rf"```python\n(# {re.escape(name)}\n.*?)```", page, re.DOTALL)
     path = Path(Path(name).name).resolve()
     path.write_text(source, encoding="utf-8")
-    return SimpleNamespace(**runpy.run_path(str(path)))
+    spec = importlib.util.spec_from_file_location(f"example_{path.stem}", path)
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)  # Help is read from its source.
+    spec.loader.exec_module(module)
+    return module
 
 
 def table(heading):
@@ -116,9 +121,14 @@ def test_the_defaults_in_the_table_are_each_sides_own():
 @pytest.fixture
 def extended(monkeypatch):
     """Both examples, each under the line that the page gives for its table, and 40 puzzles."""
-    for folder, module, name in (("data", sources, "ADAPTERS"), ("rewards", recipes, "RECIPES")):
-        ((key, stem),) = re.findall(rf'`"(\w+)": (\w+),` to `{name}`', EXTENDING)
-        monkeypatch.setitem(getattr(module, name), key, run_example(EXTENDING, f"{folder}/{stem}.py"))
+    (name,) = re.findall(r'`"(\w+)": \1,` to `ADAPTERS`', EXTENDING)
+    monkeypatch.setitem(sources.ADAPTERS, name, run_example(EXTENDING, f"data/sets/{name}.py"))
+    (name,) = re.findall(r'`"(\w+)": \1\.RECIPE,` to `RECIPES`', EXTENDING)
+    recipe = run_example(EXTENDING, f"rewards/{name}/recipe.py").RECIPE
+    monkeypatch.setitem(recipes.RECIPES, name, recipe)
+    settings = runpy.run_path(str(ROOT / "rewards/settings.py"))["SETTINGS"]  # With that line in the table.
+    for module in ("rewards.settings", "rewards.job", "train"):
+        monkeypatch.setattr(f"{module}.SETTINGS", settings)
     rows = [{"story": f"Ann has {n} figs.", "ask": "Twice that?", "result": 2 * n} for n in range(40)]
     write_rows("puzzles.jsonl", [*rows, {"story": "Bo has figs.", "ask": "How many?"}])
 
@@ -130,6 +140,9 @@ def test_the_example_recipe_trains_on_the_example_data_set(extended, command, ti
 
     assert "left out: no result 1" in shown
     assert only_step("run")["grad_norm"] > 0
+    assert 0 <= only_step("run")["reward/valid"] <= 1
+    assert "letter a" in str(groups_of("run")[0]["prompt"])
+    assert folder.describe(Path("run"))["settings"]["avoided_letter"] == "a"
     assert list(Path("run/dev").iterdir())
     assert Path("run/report.html").is_file()
     assert command("eval.py why run")

@@ -56,9 +56,9 @@ def _published(row: Row, question: str) -> dict[str, Any]:
     traces = row.need("thinking_trajectories", list)
     if not all(isinstance(trace, str) and trace.strip() for trace in traces):
         raise row.error("`thinking_trajectories` must be a list of texts, none of them blank.")
-    source = rated.optional(row, "source_type")
+    source = row.optional("source_type")
     return {
-        "key": key_in(question, rated.optional(row, "solution"), source),
+        "key": key_in(question, row.optional("solution"), source),
         "thinking": "\n".join(traces).strip(),
         "reply": row.text("attempt"),
         "source_type": source,

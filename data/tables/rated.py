@@ -31,25 +31,20 @@ def line_of(example: Example, rated_by: str) -> str:
 
 def read(row: Row) -> tuple[dict[str, Any], str]:
     """A row's meta and split. A file from elsewhere needs only the four main columns."""
-    if (version := optional(row, "format")) not in ("", str(FORMAT), str(float(FORMAT))):
+    if (version := row.optional("format")) not in ("", str(FORMAT), str(float(FORMAT))):
         raise row.error(f"`format` is {version[:60]}, and this release reads {FORMAT}. Rate the data again.")
-    if (split := optional(row, "split").lower()) not in ("", *SPLITS):
+    if (split := row.optional("split").lower()) not in ("", *SPLITS):
         raise row.error(f"`split` is {split[:60]!r}: write {', '.join(SPLITS)} or nothing.")
-    source = optional(row, "source_type")
-    overlaps = optional(row, "overlaps").replace(",", " ").split() + ["gpqa"] * ("gpqa" in source.lower())
+    source = row.optional("source_type")
+    overlaps = row.optional("overlaps").replace(",", " ").split() + ["gpqa"] * ("gpqa" in source.lower())
     meta = {
-        "key": optional(row, "ground_truth"),
+        "key": row.optional("ground_truth"),
         "thinking": row.text("thinking_rated"),
         "reply": row.text("answer"),
         "source_type": source,
         "overlaps": sorted(set(overlaps)),
     }
     return meta, split
-
-
-def optional(row: Row, name: str) -> str:
-    value = row.fields.get(name)
-    return "" if value is None or not str(value).strip() else row.text(name)
 
 
 def with_overlaps(examples: Sequence[Example], name: str, benchmark: Sequence[Example]) -> list[Example]:

@@ -18,9 +18,9 @@ from judge.grading import Judge
 from judge.rubric import Rubric, after_reasoning
 from judge.spend.projection import TYPICAL_ITEMS, Work, typical_text
 from rewards.billing import billed
-from rewards.plan import Counts, Plan, Recipe
+from rewards.plan import STUDY_DEBUG, Counts, Plan, Recipe
 from rewards.questions import Pools, dev_prompts, in_phases
-from rewards.rubric.config import DEBUG, DEFAULTS, RubricConfig
+from rewards.rubric.config import DEFAULTS, RubricConfig
 from rewards.rubric.source import RubricSource
 from rewards.verify import keyed
 
@@ -173,7 +173,7 @@ _NO_RUBRIC = ["the question has no valid rubric", "Give --rubrics a source that 
 RECIPE = Recipe(
     job=job,
     defaults=DEFAULTS,
-    debug=DEBUG,
+    debug=STUDY_DEBUG,
     settings=RubricConfig,
     parts={"needs": {"has_rubric": _NO_RUBRIC}},
 )

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from data.gold import ANSWER_TOKENS
-from rewards.plan import DEBUG_JUDGE, LORA_8B, check_range
+from rewards.plan import STUDY, check_range
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,18 +36,4 @@ class WriterConfig:
         check_range(self, 1, 10**6, "answer_tokens")
 
 
-DEFAULTS = LORA_8B | {
-    "data": ("medqa", "medmcqa", "healthbench"),
-    "prompts_per_step": 24,
-    "num_generations": 6,
-    "max_new_tokens": 1536,
-}
-DEBUG = {
-    "data": ("sample",),
-    "judge": DEBUG_JUDGE,
-    "steps": 6,
-    "prompts_per_step": 2,
-    "num_generations": 6,
-    "max_new_tokens": 64,
-    "temperature": 0.8,
-}
+DEFAULTS = STUDY | {"data": ("medqa", "medmcqa", "healthbench")}

@@ -7,8 +7,8 @@ from statistics import fmean
 
 from data.types import fingerprint
 from grpo.types import Job, Score, Task
-from rewards.plan import Plan, Recipe
-from rewards.writer.config import DEBUG, DEFAULTS, WriterConfig
+from rewards.plan import STUDY_DEBUG, Plan, Recipe
+from rewards.writer.config import DEFAULTS, WriterConfig
 from rewards.writer.questions import Questions
 from rewards.writing import valid_rubric, writer_prompt
 
@@ -40,4 +40,4 @@ def job(plan: Plan[WriterConfig]) -> Job:
     return Job("format", task, questions.about)
 
 
-RECIPE = Recipe(job=job, defaults=DEFAULTS, debug=DEBUG, settings=WriterConfig)
+RECIPE = Recipe(job=job, defaults=DEFAULTS, debug=STUDY_DEBUG, settings=WriterConfig)

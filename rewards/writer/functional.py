@@ -17,15 +17,15 @@ from judge.grading import Judge
 from judge.spend.projection import TYPICAL_ITEMS, Work
 from rewards.alignment import constant, defense_penalty, info_value, spearman
 from rewards.billing import billed
-from rewards.plan import Plan, Recipe
+from rewards.plan import STUDY_DEBUG, Plan, Recipe
 from rewards.writer import format
-from rewards.writer.config import DEBUG, DEFAULTS, WriterConfig
+from rewards.writer.config import DEFAULTS, WriterConfig
 from rewards.writer.questions import Questions
 from rewards.writer.targets import SUPERVISED
 from rewards.writing import valid_rubric
 
 # A small model is distracted by excerpts, and collapses at twice this learning rate.
-SMALL = DEBUG | {
+DEBUG = STUDY_DEBUG | {
     "steps": 20,
     "num_generations": 10,
     "max_new_tokens": 36,
@@ -111,6 +111,10 @@ class Functional:
             "questions in a row, under their own rubrics. Use a stronger --judge."
         )
 
+    def warm(self, prompt: Prompt) -> None:
+        example, _ = prompt.info
+        self.judge.warm(example.question, example.answers)
+
     def score(self, group: Group) -> list[Score]:
         example, gold = group.prompt.info
         rubrics = {i: rubric for i, text in enumerate(group.texts) if (rubric := valid_rubric(text))}
@@ -138,9 +142,12 @@ class Functional:
         """For first draws, with every rubric valid and no two alike."""
         examples = [self.questions.example(*place, 0) for place in self.plan.places(done)]
         held_out = [prompt.info for prompt in self.questions.dev] * self.plan.evaluations(done)
+        generations = self.plan.config.num_generations
         return self.gold.work(examples + held_out) + [
-            Work.grading(e.question, e.answers, TYPICAL_ITEMS, purpose="reward", rubrics=rubrics)
-            for asked, rubrics in ((examples, self.plan.config.num_generations), (held_out, 1))
+            Work.grading(
+                e.question, e.answers, TYPICAL_ITEMS, purpose="reward", rubrics=rubrics, warmed=warmed
+            )
+            for asked, rubrics, warmed in ((examples, generations, True), (held_out, 1, False))
             for e in map(self.gold.sketch, asked)
         ]
 
@@ -152,6 +159,7 @@ def job(plan: Plan[WriterConfig]) -> Job:
     task = Task(
         draw=reward.draw,
         score=reward.score,
+        warm=reward.warm,
         prepare=lambda run: reward.gold.check(),
         names=reward.questions.tasks,
         dev=reward.questions.dev,
@@ -163,7 +171,7 @@ def job(plan: Plan[WriterConfig]) -> Job:
 RECIPE = Recipe(
     job=job,
     defaults=DEFAULTS,
-    debug=SMALL,
+    debug=DEBUG,
     settings=WriterConfig,
     supervised=SUPERVISED,
     rescore=rescore,

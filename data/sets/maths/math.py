@@ -32,7 +32,7 @@ def read(files: Sequence[Sequence[Row]], notes: Counter[str], *, from_hub: bool)
 
 
 def _example(row: Row, notes: Counter[str]) -> list[Example]:
-    question, solution, answer = row.text("problem"), _optional(row, "solution"), _optional(row, "answer")
+    question, solution, answer = row.text("problem"), row.optional("solution"), row.optional("answer")
     key = final_box(answer) or answer or final_box(solution)
     if key and key[0] == key[-1] == "$" and key.count("$") == 2:
         key = key[1:-1].strip()
@@ -42,8 +42,3 @@ def _example(row: Row, notes: Counter[str]) -> list[Example]:
         notes["left out: no key"] += 1
         return []
     return maths_example(question, solution, key, notes)
-
-
-def _optional(row: Row, name: str) -> str:
-    value = row.fields.get(name)
-    return "" if value is None or not str(value).strip() else row.text(name)

@@ -1,62 +1,121 @@
-"""How much of a slow judge `--sample-ahead` hides.
+"""How much of a slow judge, and of a server's sampling, a step of `--reward functional` hides.
 
-    python -m benchmarks.slow_judge --prompt-tokens 128 --new-tokens 32 --steps 5
+    python -m benchmarks.slow_judge [SECONDS_A_JUDGE_CALL]
 
-A server on loopback first answers at once, which gives a step's compute, and then takes that long for each
-group. The first and the last step are discarded. The flags are those of step_time.
+The trainer, the recipe and the judge's client are the real ones, at the recipe's 24 prompts x 6 generations.
+The policy is a tiny model that writes valid rubrics. The judge is a server on loopback with a prefix cache,
+which takes a fixed time for each call. Every question is new, so the gold cache is cold, and every answer has
+over 1,024 tokens. Two cores cannot sample and update at once, so a sampler that waits stands in for vLLM's server.
 """
 
-import asyncio
+import io
+import os
+import random
 import sys
 import tempfile
-import threading
 import time
-from contextlib import chdir
-from dataclasses import replace
-from http.client import HTTPConnection
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from collections.abc import Sequence
+from contextlib import chdir, redirect_stdout
+from pathlib import Path
 from statistics import fmean
 from typing import Any
+from unittest.mock import patch
 
-import grpo
-from benchmarks import step_time, workload
-from grpo.run.history import read_metrics
+import train
+from grpo.rollout import Request, Sampled
+from grpo.types import Completion
+from tests.support import metrics_of, write_lines
+from tests.support.models import VOCABULARY, save_tiny
+from tests.support.recipes import LETTERS, save_writer
+from tests.support.server import JudgeServer
+
+STEPS, ITEMS = 7, 4
+SHAPES = ((1, 1, 1), (2, 1, 1), (1, 2, 1), (0.5, 0.5, 1), (1, 4, 1))
+"""Sampling, judging and updating, as multiples of the update's time."""
 
 
-class Slow(BaseHTTPRequestHandler):
-    def do_GET(self) -> None:
-        time.sleep(float(self.path[1:]))
-        self.send_response_only(204)
-        self.end_headers()
+class Waiting:
+    """Writes random rubrics, and hands all groups over after a fixed time."""
+
+    name, remote, version = "a stand-in that waits", True, -1
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+
+    def publish(self, version: int) -> None:
+        self.version = version
+
+    def generate(self, requests: Sequence[Request]) -> Sampled:
+        time.sleep(self.seconds)
+        items = range(len(VOCABULARY), len(VOCABULARY) + len(LETTERS))
+        for index, request in enumerate(requests):
+            rubrics = (random.Random(seed).sample(items, ITEMS) for seed in request.seeds)
+            yield index, [Completion(ids, [-3.0] * ITEMS, "length") for ids in rubrics]
+
+    def release(self) -> None: ...
+
+
+def question(number: int) -> dict[str, Any]:
+    """Each answer is made of other letters, and the judge finds an item met if its letter is there."""
+    rng = random.Random(number)
+    letters = rng.sample(LETTERS, 16)
+    answers = ["".join(rng.choices([*letters[: 4 * n], " "], k=4400)) for n in (4, 3, 2, 1)]
+    rubric = "\n".join(f"Points: 2, Item: {letter}" for letter in letters[::4])
+    name = " ".join("".join(rng.choices(LETTERS, k=6)) for _ in range(5))
+    return {"question": name, "answers": answers, "rubric": rubric, "split": "train"}
+
+
+def measure(model: str, delay: float, *flags: str) -> list[dict[str, Any]]:
+    """The metrics of a run with an empty cache."""
+    with JudgeServer() as server, redirect_stdout(io.StringIO()):
+        server.delay, out = delay, tempfile.mkdtemp(dir=".")
+        os.environ |= {"OPENAI_BASE_URL": f"{server.url}/v1", "OPENAI_API_KEY": server.key}
+        sizes = f"--model {model} --lora-rank 4 --max-new-tokens {ITEMS} --steps {STEPS}"
+        places = f"--data sample=questions.jsonl --cache-dir {out}/cache --out {out}/run"
+        sys.argv[1:] = [*f"--reward functional {sizes} {places}".split(), *flags]
+        train.main()
+    return metrics_of(f"{out}/run")
+
+
+def mean(rows: Sequence[dict[str, Any]], *names: str) -> float:
+    return fmean(sum(row[name] for name in names) for row in rows)
+
+
+def by_default(model: str, delay: float) -> None:
+    compute = mean(measure(model, 0)[1:], "seconds")
+    first, *later = measure(model, delay)
+    print(f"Default flags. A step's compute takes {compute:.1f} s, and a judge call {delay:g} s.")
+    slowest = max(row["seconds"] for row in later)
+    for name, seconds in (("first", first["seconds"]), ("mean later", mean(later, "seconds")), ("slowest later", slowest)):
+        print(f"  {name} step: {seconds:.1f} s, its compute plus {(seconds - compute) / delay:.2f} calls")
+    print(f"  {mean(later, 'judge/calls'):.0f} calls a step; {mean(later, 'reward/valid'):.0%} valid rubrics")
+
+
+def with_a_server(model: str) -> None:
+    def steps(sampling: float, judging: float) -> list[dict[str, Any]]:
+        with patch("grpo.model.assemble.load_sampler", return_value=Waiting(sampling)):
+            rows = measure(model, judging, "--sample-ahead", "--max-logprob-gap", "100", "--steps", "9")
+        return rows[2:-1]  # The pipeline fills and drains. An even number, since long and short steps alternate.
+
+    update = mean(steps(0, 0), "seconds")
+    print("A server and --sample-ahead. The bound is the slowest of the three, or half their sum.")
+    for shape in SHAPES:
+        times = [share * update for share in shape]
+        seconds, bound = mean(steps(*times[:2]), "seconds"), max(*times, sum(times) / 2)
+        print(
+            "  sampling {:.1f} s, judging {:.1f} s, updating {:.1f} s:".format(*times),
+            f"a step takes {seconds:.1f} s, {seconds / bound:.2f} times the bound",
+        )
 
 
 def main() -> None:
-    options = step_time.read(sys.argv[1:])
-    if options.steps < 3:
-        raise SystemExit("--steps must be 3 or more, since the first and the last are discarded.")
-    config, rows = step_time.config_of(options), workload.rows(options)
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Slow)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-
-    def ask(delay: float) -> None:
-        connection = HTTPConnection("127.0.0.1", server.server_port)
-        connection.request("GET", f"/{delay}")
-        connection.getresponse().close()
-
-    def seconds(delay: float, *, ahead: bool) -> float:
-        async def judge(completions: Any, completion_ids: Any, key: list[str]) -> list[float]:
-            await asyncio.to_thread(ask, delay)
-            return workload.Reward()(completions, completion_ids, key)
-
-        run = grpo.train(replace(config, sample_ahead=ahead), rows, judge)
-        return fmean(row["seconds"] for row in read_metrics(run / "metrics.jsonl")[1:-1])
-
+    delay = float(sys.argv[1]) if sys.argv[1:] else 15.0
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
-        compute = seconds(0, ahead=False)
-        plain, ahead = (seconds(compute, ahead=ahead) for ahead in (False, True))
-    print(f"\nCompute alone: {compute:.1f} s a step. With a judge that takes as long:")
-    print(f"  by default      {plain:.1f} s, {plain / compute:.2f} times")
-    print(f"  --sample-ahead  {ahead:.1f} s, {ahead / compute:.2f} times")
+        write_lines("questions.jsonl", map(question, range(240)))
+        folder = Path(scratch, "model")
+        model = save_writer(lambda kind, **sizes: save_tiny(folder, kind, max_position_embeddings=4096, **sizes))
+        by_default(model, delay)
+        with_a_server(model)
 
 
 if __name__ == "__main__":

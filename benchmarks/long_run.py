@@ -16,15 +16,18 @@ import tempfile
 import time
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import yaml
+from rewards.writer.config import WriterConfig
 
+from evals.why import hints_of
 from grpo.config import Config
 from grpo.diagnosis.diagnose import explain
+from grpo.diagnosis.hints import Hints
 from grpo.run import folder, record
 from grpo.shaping import Shaper, advantages_of
 from grpo.types import Score
-from rewards.config import RewardConfig
 from rewards.writer.functional import functional_score, invalid_score
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -39,7 +42,7 @@ MOST_SECONDS, MOST_BYTES, MOST_PAGE_BYTES = 30, 2**30, 20 * 10**6
 class Writer:
     """Makes up the groups of a rubric writer."""
 
-    def __init__(self, config: Config, reward: RewardConfig) -> None:
+    def __init__(self, config: Config, reward: WriterConfig) -> None:
         self.config, self.reward, self.rng = config, reward, random.Random(0)
         rng = self.rng
         words = ["".join(rng.choices("etaoinshrdlucmfwyp", k=rng.randint(2, 9))) for _ in range(5000)]
@@ -82,7 +85,7 @@ class Writer:
             "texts": texts,
             "tokens": [len(text) // 4 for text in texts],
             "finish_reasons": [finish] * GENERATIONS,
-            "parts": [{**score.parts, "provider": JUDGE} for score in scores],
+            "parts": [{**score.recorded, "provider": JUDGE} for score in scores],
             "stages": [{"name": name, "values": values} for name, values in stages.items()],
             "normaliser": state,
             "advantages": asdict(advantages_of(list(stages.values())[-1], task, self.config)),
@@ -100,16 +103,17 @@ def generate(run: Path, steps: int, groups: int) -> None:
         max_new_tokens=1536,
         normaliser="ema",
     )
-    reward = RewardConfig(reward=("functional",))
-    description = {"format": folder.FORMAT, "method": "grpo", "data": {}, "libraries": {}}
-    description["settings"] = asdict(reward) | asdict(config) | {"judge": JUDGE}
+    reward = WriterConfig()
+    description: dict[str, Any] = {"format": folder.FORMAT, "method": "grpo", "data": {}, "libraries": {}}
+    description["settings"] = asdict(reward) | asdict(config) | {"reward": ["functional"], "judge": JUDGE}
     folder.write_whole(run / "config.yaml", yaml.safe_dump(description, sort_keys=False))
     writer, shaper = Writer(config, reward), Shaper(config)
+    hints = Hints.read(hints_of(description["settings"]))
     calls, noise = groups * GENERATIONS, random.Random(1).uniform
     for step in range(1, steps + 1):
         records = [writer.group(step, slot, shaper) for slot in range(groups)]
         shaper.update(records)
-        explain(records, config)
+        explain(records, config, hints)
         late = step / steps
         metrics = {"step": step, **record.reward_metrics(records), "kl": late * noise(0.04, 0.06), "lr": 1e-5}
         metrics |= {"entropy": noise(1.1, 1.2) - late**4, "clip_share": 0.0, "grad_norm": noise(0.2, 0.5)}

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
+from evals.why import hints_of
 from grpo import report
 from grpo.run import folder
 from grpo.runtime import cli
@@ -34,5 +35,5 @@ def command(arguments: Sequence[str]) -> None:
     output = Path(options.output or (runs[0] if len(runs) == 1 else Path()) / "report.html").expanduser()
     if output.suffix.lower() not in (".html", ".htm") or output.is_dir():
         raise RunError(f"--output is {output}: name a .html file.")
-    page = report.write(runs, output)
+    page = report.write(runs, output, hints_of)
     say(f"The report is in {page} ({page.stat().st_size / 1e6:.2f} MB). Open it in a browser.")

@@ -4,9 +4,10 @@ Add train.py's reward or advantage flags, such as --zero-std-threshold 0.001, --
 --lambda-info 0.5, to replay the recorded groups under them. Any other is named as not replayed.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from grpo.diagnosis import replay
 from grpo.diagnosis.why import views
@@ -16,9 +17,10 @@ from grpo.run.history import History
 from grpo.runtime import cli, output
 from grpo.runtime.display import say
 from grpo.types import RunError
+from rewards import custom, recipes
+from rewards.settings import SETTINGS
 
 FORMAT = 1
-SETTINGS = replay.SETTINGS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,8 +43,8 @@ def command(arguments: Sequence[str], presets: Path) -> None:
     options, flags = _read(arguments)
     preset = presets / f"{options.config}.yaml"
     file = preset if preset.is_file() else Path(options.config).expanduser()
-    given = (cli.read_yaml(replay.SETTINGS, file) if options.config else {}) | flags
-    history = History(Path(options.run_dir).expanduser() if options.run_dir else folder.latest())
+    given = (cli.read_yaml(SETTINGS, file) if options.config else {}) | flags
+    history = History(Path(options.run_dir).expanduser() if options.run_dir else folder.latest(), hints_of)
     step, slot = _place(options, history)
     if options.output:
         output.check(options.output)
@@ -52,7 +54,7 @@ def command(arguments: Sequence[str], presets: Path) -> None:
         if history.supervised or not history.files:
             reason = "is a supervised run" if history.supervised else "has recorded no group"
             raise RunError(f"{history.run} {reason}, so there is nothing to replay. Leave the settings out.")
-        views.replayed(page, replay.plan(history, given), step, slot)
+        views.replayed(page, plan(history, given), step, slot)
     elif not history.files:
         views.empty(page)
     elif history.supervised:
@@ -64,6 +66,26 @@ def command(arguments: Sequence[str], presets: Path) -> None:
     if options.output:
         output.save(options.output, list(map(made_safe, page.tables)), page.results)
         say(safe(f"Saved to {options.output}"))
+
+
+def hints_of(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """What the run's recipe tells the diagnosis."""
+    recipe = recipes.of_run(settings)
+    return {"targets": recipe.targets, "parts": recipe.parts} if recipe else {}
+
+
+def plan(history: History, given: cli.Settings) -> replay.Replay:
+    """A replay that knows the run's recipe, if this release has it."""
+    before = asdict(history.config) | history.settings(SETTINGS)
+    recipe: Any = recipes.of_run(before)
+
+    def rescorer(settings: cli.Settings) -> replay.Rescore:
+        own = cli.build(recipe.settings, settings)
+        if recipe is custom.RECIPE:
+            return replay.reweighted(own.reward_weights)
+        return lambda parts, text: recipe.rescore(parts, text, own)
+
+    return replay.plan(before, given, recipe.replayable if recipe else (), rescorer)
 
 
 def with_run_dir(arguments: Sequence[str], too_many: str) -> list[str]:
@@ -81,7 +103,7 @@ def with_run_dir(arguments: Sequence[str], too_many: str) -> list[str]:
 def _read(arguments: Sequence[str]) -> tuple[WhyConfig, cli.Settings]:
     """The command's own options, and the training settings among the flags."""
     words = with_run_dir(arguments, "`why` reads one run. To lay several side by side, use `eval.py report`.")
-    classes = (WhyConfig,) if {"-h", "--help"} & {*words} else (WhyConfig, *replay.SETTINGS)
+    classes = (WhyConfig,) if {"-h", "--help"} & {*words} else (WhyConfig, *SETTINGS)
     flags = cli.read_flags(classes, words, usage="%(prog)s why [RUN] [options]", about=__doc__)
     options = cli.build(WhyConfig, flags)
     return options, {name: value for name, value in flags.items() if name not in asdict(options)}

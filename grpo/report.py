@@ -12,11 +12,12 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
+from grpo.diagnosis import page
 from grpo.diagnosis.page import curves, dev, settings
 from grpo.diagnosis.page.sample import embedded
 from grpo.diagnosis.page.summary import summarise
 from grpo.run import folder
-from grpo.run.history import History
+from grpo.run.history import HintsOf, History
 from grpo.types import RunError
 
 GROUP_BYTES = 12_000_000
@@ -27,12 +28,12 @@ POINTS, ALL_POINTS = 200, 2000
 _SCRIPTS = ("elements.js", "charts.js", "groups.js", "sections.js")
 
 
-def write(runs: Sequence[Path], output: Path) -> Path:
+def write(runs: Sequence[Path], output: Path, hints_of: HintsOf | None = None) -> Path:
     """Write the report of `runs` to `output`, and return that path."""
     places = list({Path(run).resolve(): Path(run) for run in runs}.values())
     if not places:
         raise RunError("there is no run to report on. Name a run's folder.")
-    histories, names = [History(place) for place in places], _names(places)
+    histories, names = [History(place, hints_of) for place in places], _names(places)
     points = max(1, min(POINTS, ALL_POINTS // len(places)))
     summaries: list[dict[str, Any]] = []
     groups = []
@@ -46,9 +47,9 @@ def write(runs: Sequence[Path], output: Path) -> Path:
         "charts": curves.charts([summary["curves"] for summary in summaries]) + dev.charts(keys),
         "settings": settings.compared([history.description for history in histories]),
     }
-    page = _page(", ".join(names), embedded(report), f"[{','.join(groups)}]")
+    text = _page(", ".join(names), embedded(report), f"[{','.join(groups)}]")
     try:
-        folder.write_whole(Path(output), page)
+        folder.write_whole(Path(output), text)
     except OSError as error:
         raise RunError(f"cannot write {output}: {error.strerror}. Choose another --output.") from error
     return Path(output)
@@ -75,7 +76,7 @@ def _page(title: str, report: str, groups: str) -> str:
 
 
 def _asset(name: str) -> str:
-    return (resources.files("grpo.diagnosis.page") / "assets" / name).read_text(encoding="utf-8")
+    return (resources.files(page) / "assets" / name).read_text(encoding="utf-8")
 
 
 def _digest(source: str) -> str:

@@ -1,7 +1,7 @@
 """Why a zero-std group is dead: one cause, its evidence, and the setting that addresses it.
 
-It reads a group's record and nothing else, so it says the same in the running job, afterwards and
-in a replay. The causes are tried from the sampler's end of the step to the reward's meaning.
+It reads a group's record and its reward's hints, so it says the same in the running job and in a
+replay. The causes are tried from the sampler's end of the step to the reward's meaning.
 """
 
 import math
@@ -10,7 +10,9 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from grpo.config import Config
-from grpo.diagnosis.evidence import Evidence, figure, quote
+from grpo.diagnosis.evidence import Evidence
+from grpo.diagnosis.hints import NO_HINTS, Hints
+from grpo.diagnosis.wording import figure, quote
 from grpo.shaping import threshold_of
 
 CAUSES = {
@@ -40,13 +42,13 @@ class Finding:
     advice: str
 
 
-def diagnose(record: Mapping[str, Any], config: Config) -> Finding | None:
+def diagnose(record: Mapping[str, Any], config: Config, hints: Hints = NO_HINTS) -> Finding | None:
     """The first cause that fits; None for a live group."""
     if not record["advantages"]["zero_std"]:
         return None
-    group = Evidence(record, config)
+    group = Evidence(record, config, hints)
     # Replies that were never sent to the judge keep their score, and so may hide its failure.
-    if len(group.raw) < 2 or any("failure" in part for part in record["parts"]):
+    if len(group.raw) < 2 or group.failures:
         return Finding("unscored", *_unscored(group))
     fits = [Finding(cause, *told) for cause, test in _TESTS.items() if (told := test(group))]
     first, *others = fits or [Finding("flat reward", *_flat(group))]
@@ -63,23 +65,24 @@ def near(record: Mapping[str, Any], config: Config) -> bool:
     return not group["zero_std"] and group["std"] < NEAR * threshold_of(group["mean"], config)
 
 
-def explain(records: Iterable[dict[str, Any]], config: Config) -> None:
+def explain(records: Iterable[dict[str, Any]], config: Config, hints: Hints = NO_HINTS) -> None:
     """Give each record its `cause` and `near`."""
     for record in records:
-        finding = diagnose(record, config)
+        finding = diagnose(record, config, hints)
         record |= {"cause": finding and asdict(finding), "near": near(record, config)}
 
 
 def _unscored(group: Evidence) -> tuple[str, str]:
     parts = group.record["parts"]
     found = f"{len(parts) - len(group.raw)} of {len(parts)} completions have no score"
-    if failure := next((part["failure"] for part in parts if isinstance(part.get("failure"), str)), None):
+    if failure := next((failure for failure in group.failures if isinstance(failure, str)), None):
         return f"{found}: the grading failed with {quote(failure, 200)}.", (
             "Mend that failure. --judge-attempts and --judge-timeout help with outages, --judge-rpm and "
             "--judge-tpm with rate limits, --judge-max-tokens with replies that are cut off."
         )
-    if any(part.get("has_rubric") is False for part in parts):
-        return f"{found}: the question has no valid rubric.", "Give --rubrics a source that covers it."
+    for name, (missing, advice) in group.hints.needs.items():
+        if any(part.get(name) is False for part in parts):
+            return f"{found}: {missing}.", advice
     return f"{found}: the reward gave None, NaN or an infinity.", (
         "Have the reward return a number for a bad completion, such as its lowest: "
         "one without a score is not pushed down."
@@ -176,7 +179,7 @@ def _lower_threshold(group: Evidence) -> str:
 
 
 def _uniform_judge(group: Evidence) -> Told:
-    scores, provider = group.part("judge"), group.part("provider")[0]
+    scores, provider = group.part(group.hints.judge), group.part("provider")[0]
     if group.differ or provider == "rule" or scores[0] is None or scores.count(scores[0]) < len(scores):
         return None
     if (distinct := len(set(group.texts))) == 1 or not (provider or isinstance(scores[0], list)):

@@ -1,8 +1,7 @@
 """What a group's record shows, in the terms that the diagnosis asks about.
 
-A reward may name these among a score's parts: `valid` and `correct` (booleans), `provider` (a
-judge's name, or "rule") and `judge` (its raw score). A user's function names none, and what it reports
-beside its value is named `function/key`.
+A record holds a score's `valid`, `correct` and `failure` among its parts. A reward may add `provider` (a
+judge's name, or "rule") and the judge's raw score. A user's function says none of these, whatever its name.
 """
 
 import math
@@ -14,23 +13,19 @@ from typing import Any
 
 from grpo.advantages import group_advantages
 from grpo.config import Config
+from grpo.diagnosis.hints import Hints
+from grpo.diagnosis.wording import figure
 from grpo.shaping import threshold_of
 
 ALIKE = 0.8
 """Texts are near-identical if every two of them share this much of their word pairs."""
 
-UNPAID = {"diversity"}
-"""Parts that are recorded for replay even when their weight is 0."""
-
-_OTHER_NAMES = {"valid": ("found", "answered"), "judge": ("scores", "verdicts")}
-"""What stands in for a part: in older records, and where a judge scores a list of answers."""
-
 
 class Evidence:
     """Lists hold the scored completions only: the others have no part in the group's std."""
 
-    def __init__(self, record: Mapping[str, Any], config: Config) -> None:
-        self.record, self.config = record, config
+    def __init__(self, record: Mapping[str, Any], config: Config, hints: Hints) -> None:
+        self.record, self.config, self.hints = record, config, hints
         self.stages = {stage["name"]: stage["values"] for stage in record["stages"]}
         scored = [i for i, value in enumerate(record["stages"][-1]["values"]) if value is not None]
         self.raw: list[float] = [self.stages["raw"][i] for i in scored]
@@ -38,10 +33,11 @@ class Evidence:
         self.parts: list[Mapping[str, Any]] = [record["parts"][i] for i in scored]
         self.size = len(scored)
         self.differ = _differ(self.raw)
+        self.functions = all(map(from_functions, record["parts"]))
+        self.failures = [] if self.functions else [p["failure"] for p in record["parts"] if "failure" in p]
 
     def part(self, name: str) -> list[Any]:
-        names = (name, *_OTHER_NAMES.get(name, ()))
-        return [next((part[n] for n in names if n in part), None) for part in self.parts]
+        return [None if self.functions else part.get(name) for part in self.parts]
 
     def alive(self, stage: str) -> bool:
         """Whether the group would be live if advantages were taken after this stage."""
@@ -54,7 +50,7 @@ class Evidence:
     @cached_property
     def clipped(self) -> list[float]:
         """The judge's raw scores, if they had a spread and the rewards made of them have none."""
-        scores = self.part("judge")
+        scores = self.part(self.hints.judge)
         numbers = all(isinstance(score, float) for score in scores) and self.part("provider")[0]
         return scores if numbers and not self.differ and self._alive(scores) else []
 
@@ -95,7 +91,7 @@ class Evidence:
 
     @cached_property
     def entropy(self) -> float | None:
-        known = [p["entropy"] for p in self.record.get("passes") or () if p and p.get("entropy") is not None]
+        known = [p["entropy"] for p in self.record["passes"] if p and p.get("entropy") is not None]
         return fmean(known) if known else None
 
     @property
@@ -112,7 +108,7 @@ class Evidence:
         marks: set[float]
         if self.states_outcome:
             marks = {correct is True for correct in self.part("correct")}
-        elif all(map(from_functions, self.parts)):
+        elif self.functions:
             marks = {value for part in self.parts for value in paid(part).values() if value is not None}
         else:
             marks = set(self.raw)
@@ -124,7 +120,7 @@ class Evidence:
         if not self.states_outcome or min(self.raw) >= 1:
             return []
         zero = [name for name, values in self._numbers.items() if not any(values)]
-        return [name for name in zero if name not in UNPAID and "penalty" not in name]
+        return [name for name in zero if name not in self.hints.unpaid and "penalty" not in name]
 
     def varying(self) -> list[str]:
         return [name for name, values in self._numbers.items() if _differ(values)]
@@ -147,24 +143,17 @@ class Evidence:
 
 
 def paid(parts: Mapping[str, Any]) -> dict[str, Any]:
-    """Without what a user's functions only reported."""
-    return {name: value for name, value in parts.items() if "/" not in name}
+    """Without what a user's function only reported, which is named `function/key`. Its name may hold a /."""
+    return {
+        name: value
+        for name, value in parts.items()
+        if "/" not in name or not any(name.startswith(f"{function}/") for function in parts)
+    }
 
 
 def from_functions(parts: Mapping[str, Any]) -> bool:
     """Whether these are the values of a user's functions. A recipe's parts hold a boolean or a name too."""
     return bool(parts) and all(value is None or isinstance(value, float) for value in paid(parts).values())
-
-
-def figure(value: Any) -> str:
-    if isinstance(value, list):
-        return f"[{', '.join(map(figure, value))}]"
-    return f"{value:.3g}" if isinstance(value, float) else repr(value)
-
-
-def quote(text: str, most: int = 80) -> str:
-    """On one line, with nothing in it that a terminal would act on."""
-    return repr(text[:most]) + "..." * (len(text) > most)
 
 
 def _differ(values: Sequence[float | None]) -> bool:

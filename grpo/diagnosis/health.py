@@ -1,43 +1,55 @@
 """Each task's and stratum's figures against the targets of a healthy run. First draws only."""
 
 import math
+import operator
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from grpo.advantages import FLAT, group_advantages
+from grpo.diagnosis.hints import NO_HINTS, Hints
 from grpo.diagnosis.parts import ConstantParts
 
 Record = Mapping[str, Any]
 R = TypeVar("R", bound=Record)
 
+_SIDES = {"under": operator.lt, "over": operator.gt, "at least": operator.ge}
+
 
 @dataclass(frozen=True)
 class Target:
     label: str
+    column: str
     side: str
     bound: float
-    spec: str
+    spec: str = ".0%"
+    advice: str = ""
+    """For a miss that no cause of dead groups explains."""
 
     def against(self, value: float | None) -> dict[str, Any]:
-        met = (
-            value is not None
-            and ({"under": value < self.bound, "over": value > self.bound, "at least": value >= self.bound})[
-                self.side
-            ]
-        )
+        met = value is not None and _SIDES[self.side](value, self.bound)
         shown = "-" if value is None else format(value, self.spec)
         return {"value": value, "shown": shown, "target": f"{self.side} {self.bound:{self.spec}}", "met": met}
 
 
+_NO_ADVANTAGE = (
+    "Completions that are unscored, at their group's mean or at --task-weight 0 get no advantage: "
+    "--step N shows which."
+)
+_FAINT = (
+    "The z-score blows such small differences up to full size. If they are noise, raise "
+    "--zero-std-threshold; if not, give the reward a wider range."
+)
 TARGETS = {
-    "zero_std_share": Target("zero-std groups", "under", 0.3, ".0%"),
-    "nonzero_advantage_share": Target("non-zero advantages", "over", 0.8, ".0%"),
-    "reward_std": Target("group std", "over", 0.01, ".3g"),
-    "disambiguated_batch_share": Target("batches with a disambiguated item", "at least", 0.5, ".0%"),
+    "zero_std_share": Target("zero-std groups", "dead", "under", 0.3),
+    "nonzero_advantage_share": Target("non-zero advantages", "non-zero A", "over", 0.8, advice=_NO_ADVANTAGE),
+    "reward_std": Target("group std", "group std", "over", 0.01, ".3g", _FAINT),
 }
+"""Every task's. A reward's hints may add to them."""
 
+COLLAPSED = 0.8
+"""From this share of dead groups on, a task is called collapsed."""
 CERTAIN = 2.5
 """Standard errors by which a stratum must be deader than the rest of its task to be named."""
 
@@ -49,6 +61,8 @@ class Tally:
     groups: int = 0
     dead: int = 0
     near: int = 0
+    faint: int = 0
+    """Live groups whose raw rewards miss the target for the std."""
     causes: Counter[str] = field(default_factory=Counter)
     sums: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
     counts: Counter[str] = field(default_factory=Counter)
@@ -57,13 +71,16 @@ class Tally:
         advantages, raw = record["advantages"], record["stages"][0]["values"]
         self.groups += 1
         self.dead += advantages["zero_std"]
-        self.near += bool(record.get("near"))
-        if record.get("cause"):
+        self.near += record["near"]
+        # Of the raw rewards, or a scale or normaliser could flatter it.
+        std = advantages["std"] if len(record["stages"]) == 1 else group_advantages(raw).std
+        if record["cause"]:
             self.causes[record["cause"]["cause"]] += 1
+        else:
+            self.faint += (std or 0.0) <= TARGETS["reward_std"].bound
         measured = {
             "reward": raw,
-            # Of the raw rewards, or a scale or normaliser could flatter it.
-            "reward_std": [advantages["std"] if len(record["stages"]) == 1 else group_advantages(raw).std],
+            "reward_std": [std],
             "zero_std_share": [advantages["zero_std"]],
             "nonzero_advantage_share": [abs(value) > FLAT for value in advantages["values"]],
             "correct": [p["correct"] for p in record["parts"] if isinstance(p.get("correct"), bool)],
@@ -80,9 +97,8 @@ class Tally:
         """As metrics. What was not measured is left out."""
         return {"groups": self.groups, **{name: self.mean(name) for name in self.sums if self.counts[name]}}
 
-    def figures(self, **more: float) -> dict[str, Any]:
-        values = {name: self.mean(name) for name in TARGETS if name in self.sums} | more
-        targets = {name: TARGETS[name].against(value) for name, value in values.items()}
+    def figures(self, **more: dict[str, Any]) -> dict[str, Any]:
+        targets = {name: target.against(self.mean(name)) for name, target in TARGETS.items()} | more
         return {
             "groups": self.groups,
             "dead": self.dead,
@@ -96,13 +112,18 @@ class Tally:
 
 
 class Health:
-    def __init__(self) -> None:
-        self.steps = 0
+    def __init__(self, hints: Hints = NO_HINTS) -> None:
+        self.hints, self.targets, self.steps = hints, dict(TARGETS), 0
+        for stratum, own in hints.targets.items():
+            column = stratum if len(stratum) < 10 else f"{stratum[:8]}."
+            self.targets[f"{stratum}_batch_share"] = Target(
+                f"batches with a {stratum} item", column, "at least", own.least, advice=own.advice
+            )
         self.by_task: defaultdict[str, Tally] = defaultdict(Tally)
         self.by_stratum: defaultdict[tuple[str, str], Tally] = defaultdict(Tally)
         self.batches: Counter[tuple[str, str]] = Counter()
         """How many steps held each task's stratum."""
-        self.parts = ConstantParts()
+        self.parts = ConstantParts(hints.unpaid)
 
     def add(self, records: Sequence[Record]) -> None:
         """Take in one step."""
@@ -115,30 +136,48 @@ class Health:
         self.batches.update({(record["task"], record["stratum"]) for record in first})
         self.parts.add(first)
 
+    @property
+    def groups(self) -> int:
+        return sum(tally.groups for tally in self.by_task.values())
+
+    @property
+    def causes(self) -> Counter[str]:
+        return sum((tally.causes for tally in self.by_task.values()), Counter())
+
     def tasks(self) -> dict[str, dict[str, Any]]:
-        figures = {}
-        for task, tally in sorted(self.by_task.items()):
-            clear, unclear = self.batches[task, "disambiguated"], self.batches[task, "ambiguous"]
-            more = {"disambiguated_batch_share": clear / self.steps} if clear or unclear else {}
-            figures[task] = tally.figures(**more)
-        return figures
+        more: defaultdict[str, dict[str, Any]] = defaultdict(dict)
+        for stratum, own in self.hints.targets.items():
+            name, share = f"{stratum}_batch_share", self.batches[own.task, stratum] / max(1, self.steps)
+            more[own.task][name] = self.targets[name].against(share)
+        return {task: tally.figures(**more[task]) for task, tally in sorted(self.by_task.items())}
 
     def strata(self) -> dict[str, dict[str, Any]]:
         return {"/".join(place): tally.figures() for place, tally in sorted(self.by_stratum.items())}
 
+    def rows(self) -> Iterator[tuple[str, str, dict[str, Any]]]:
+        """(task, stratum, figures) for a table: each task as a whole, then its strata if it has several."""
+        for task, figures in self.tasks().items():
+            yield task, "", figures
+            if len(strata := sorted(name for own, name in self.by_stratum if own == task)) > 1:
+                yield from ((task, name, self.by_stratum[task, name].figures()) for name in strata)
+
     def findings(self) -> list[str]:
-        return [*self.missed(), *self.lopsided(), *(part.line for part in self.parts.found())]
+        """What the table of targets does not show."""
+        return [*self.lopsided(), *(part.line for part in self.parts.found())]
+
+    def misses(self, figures: Mapping[str, Any]) -> dict[str, str]:
+        """The targets that a task's figures miss, each in words."""
+        return {
+            name: f"{self.targets[name].label} {target['shown']} (target {target['target']})"
+            for name, target in figures["targets"].items()
+            if not target["met"]
+        }
 
     def missed(self) -> Iterator[str]:
         """A line for each task that misses a target."""
         for task, figures in self.tasks().items():
-            misses = [
-                f"{TARGETS[name].label} {target['shown']} (target {target['target']})"
-                for name, target in figures["targets"].items()
-                if not target["met"]
-            ]
-            if misses:
-                yield f"task {task} misses its targets: {', '.join(misses)}."
+            if misses := self.misses(figures):
+                yield f"task {task} misses its targets: {', '.join(misses.values())}."
 
     def lopsided(self) -> Iterator[str]:
         """Batch composition over all steps: a line for each stratum that holds its task's dead groups."""
@@ -158,6 +197,19 @@ class Health:
 
 def first_draws(records: Sequence[R]) -> list[R]:
     return [record for record in records if record["attempt"] == 0]
+
+
+def by_task(records: Sequence[R]) -> dict[str, list[R]]:
+    """A step's first draws."""
+    first = first_draws(records)
+    return {task: [r for r in first if r["task"] == task] for task in sorted({r["task"] for r in first})}
+
+
+def tally_of(records: Sequence[Record]) -> Tally:
+    tally = Tally()
+    for record in records:
+        tally.add(record)
+    return tally
 
 
 def composition(records: Sequence[Record]) -> str:

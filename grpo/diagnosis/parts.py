@@ -4,12 +4,13 @@ Many are rightly constant: names and keys, checks that always pass, a part at it
 penalty that is never due. None of those is reported.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from grpo.advantages import FLAT
-from grpo.diagnosis.evidence import UNPAID, figure, from_functions, paid
+from grpo.diagnosis.evidence import from_functions, paid
+from grpo.diagnosis.wording import figure
 
 LEAST_STEPS, LEAST_GROUPS = 5, 10
 """How long a part must have been seen before its sameness means anything."""
@@ -35,14 +36,15 @@ class Constant:
 
 
 class ConstantParts:
-    def __init__(self) -> None:
+    def __init__(self, unpaid: Collection[str]) -> None:
+        self.unpaid = set(unpaid)
         self.seen: dict[tuple[str, str], _Seen] = {}
 
     def add(self, records: Sequence[Mapping[str, Any]]) -> None:
         """Take in one step."""
         met = set()
         for record in records:
-            for name in {name for part in record["parts"] for name in paid(part)} - UNPAID:
+            for name in {name for part in record["parts"] for name in paid(part)} - self.unpaid:
                 place = record["task"], name
                 if place in self.seen and self.seen[place].varied_within:
                     continue

@@ -1,23 +1,20 @@
 """A run's recorded groups under other settings, through the trainer's own functions. No model, no judge."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict, dataclass, fields
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from grpo.advantages import finite_or_none
 from grpo.config import Config
 from grpo.diagnosis.diagnose import explain
+from grpo.diagnosis.evidence import from_functions, paid
 from grpo.run.history import History
 from grpo.run.record import Record
 from grpo.runtime import cli
 from grpo.shaping import Shaper, advantages_of
 from grpo.types import RunError
-from judge.types import JudgeConfig
-from rewards import custom, recipes
-from rewards.config import RewardConfig
-from rewards.writer import functional
+from rewards.settings import SETTINGS as SETTINGS
 
-SETTINGS = (RewardConfig, Config, JudgeConfig)
 SHAPING = {
     *("task_scale", "normaliser", "normaliser_decay", "normaliser_floor", "task_weight"),
     *("zero_std_threshold", "relative_threshold", "divide_by_std", "zero_std"),
@@ -37,45 +34,41 @@ class Replay:
     not_replayed: cli.Settings
 
 
-def plan(history: History, given: cli.Settings) -> Replay:
-    """Lay the given settings over the run's. One that differs is either honoured or named."""
-    known = {spec.name for cls in SETTINGS for spec in fields(cls)}
-    stored = {name: value for name, value in history.description["settings"].items() if name in known}
-    before = asdict(history.config) | cli.convert(SETTINGS, stored, lambda name: f"{history.run}: {name}")
-    recipe = _recipe(before)
-    of_reward = {"reward_weights"} if recipe is custom else set(getattr(recipe, "REPLAYABLE", ()))
-    before = {name: getattr(RewardConfig(), name) for name in of_reward} | before
+def plan(
+    before: cli.Settings,
+    given: cli.Settings,
+    of_reward: Collection[str],
+    rescorer: Callable[[cli.Settings], Rescore],
+) -> Replay:
+    """Lay the given settings over the run's. One that differs is either honoured or named.
+
+    `of_reward` are the reward's settings that `rescorer` can honour from a score's recorded parts.
+    """
     differing = {name: value for name, value in given.items() if name not in before or before[name] != value}
-    honoured = {name: value for name, value in differing.items() if name in SHAPING | of_reward}
+    honoured = {name: value for name, value in differing.items() if name in {*SHAPING, *of_reward}}
     left = {name: value for name, value in differing.items() if name not in honoured}
-    changed = {name: (before[name], value) for name, value in honoured.items()}
+    changed = {name: (before.get(name), value) for name, value in honoured.items()}
     if honoured.get("zero_std") in ("drop", "resample"):  # Their advantages are those of `zero`.
         left["zero_std"] = changed.pop("zero_std")[1]
         if before["zero_std"] == "keep":
             changed["zero_std"] = ("keep", "zero")
 
-    after, rescore = before | honoured, None
-    if of_reward & honoured.keys():
-        reward = cli.build(RewardConfig, after)
-        rescore = _weighted(reward) if recipe is custom else lambda p, text: recipe.rescore(p, text, reward)
+    after = before | honoured
+    rescore = rescorer(after) if honoured.keys() & of_reward else None
     return Replay(cli.build(Config, after), rescore, changed, left)
 
 
-def _recipe(settings: cli.Settings) -> Any:
-    """The module that paid the run, if this release has it. `grpo.train` records no --reward."""
-    reward = settings.get("reward", ())
-    if all(map(custom.is_function, reward)):
-        return custom
-    recipe = recipes.RECIPES.get(reward[0])
-    return None if recipe is functional and not settings.get("use_functional", True) else recipe
+def reweighted(given: Sequence[float]) -> Rescore:
+    """The rescorer of a user's own functions. What they only logged has no weight."""
 
-
-def _weighted(config: RewardConfig) -> Rescore:
     def rescore(parts: Mapping[str, Any], text: str) -> float | None:
-        weights = config.reward_weights or (1.0,) * len(parts)
-        if len(weights) != len(parts) or None in map(finite_or_none, weights):
-            raise RunError(f"--reward-weights needs one finite number for each of {', '.join(parts)}.")
-        return sum(w * value for w, value in zip(weights, parts.values(), strict=True) if value is not None)
+        if not from_functions(parts):
+            raise RunError("--reward-weights is for reward functions, and this run was not paid by any.")
+        values = paid(parts)
+        weights = given or (1.0,) * len(values)
+        if len(weights) != len(values) or None in map(finite_or_none, weights):
+            raise RunError(f"--reward-weights needs one finite number for each of {', '.join(values)}.")
+        return sum(w * value for w, value in zip(weights, values.values(), strict=True) if value is not None)
 
     return rescore
 
@@ -92,7 +85,7 @@ def steps(history: History, replay: Replay, last: int) -> Iterator[tuple[int, li
     for step in (step for step in history.files if step <= last):
         recorded = history.step(step)
         replayed = [_again(record, replay, shaper) for record in recorded]
-        explain(replayed, replay.config)
+        explain(replayed, replay.config, history.hints)
         shaper.update(replayed)
         yield step, recorded, replayed
 

@@ -1,14 +1,13 @@
 """What the running job says about its groups: the first steps in detail, then only what goes wrong."""
 
 from collections import Counter, deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
-from grpo.diagnosis.health import Health, Tally, composition, first_draws
-
-Record = Mapping[str, Any]
+from grpo.diagnosis.health import Health, Record, by_task, composition, tally_of
+from grpo.diagnosis.hints import NO_HINTS, Hints
+from grpo.diagnosis.wording import counted
 
 DETAILED_STEPS = 20
 DEAD_STEPS, DEAD_GROUPS, DEAD_SHARE = 5, 10, 0.9
@@ -17,8 +16,8 @@ REMINDER_STEPS = 50
 
 
 class Watch:
-    def __init__(self) -> None:
-        self.health = Health()
+    def __init__(self, hints: Hints = NO_HINTS) -> None:
+        self.health = Health(hints)
         self.recent: dict[str, deque[list[Record | None]]] = {}
         """By task and step, each group's finding; None for a live one."""
         self.warned_at: dict[str, int] = {}
@@ -26,15 +25,13 @@ class Watch:
 
     def lines(self, step: int, records: Sequence[Record]) -> Iterator[str]:
         self.health.add(records)
-        by_task: dict[str, list[Record]] = {}
-        for record in first_draws(records):
-            by_task.setdefault(record["task"], []).append(record)
+        tasks = by_task(records)
         if step <= DETAILED_STEPS:
-            for task, own in sorted(by_task.items()):
+            for task, own in tasks.items():
                 yield from self._detail(task, own)
             if line := composition(records):
                 yield f"  {line}"
-        for task, own in sorted(by_task.items()):
+        for task, own in tasks.items():
             yield from self._dead(step, task, own)
         for part in self.health.parts.found():
             whole = self.health.by_task[part.task]
@@ -49,11 +46,9 @@ class Watch:
         return [*lines, f"For the causes: python eval.py why {run}"] if lines else []
 
     def _detail(self, task: str, records: Sequence[Record]) -> Iterator[str]:
-        tally = Tally()
-        for record in records:
-            tally.add(record)
+        tally = tally_of(records)
         strata = Counter(record["stratum"] for record in records if record["stratum"])
-        line = f"  {task}: {len(records)} group{'s' * (len(records) > 1)}"
+        line = f"  {task}: {counted(len(records), 'group')}"
         if strata:
             line += f" ({', '.join(f'{count} {name}' for name, count in sorted(strata.items()))})"
         if (std := tally.mean("reward_std")) is not None:

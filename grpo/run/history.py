@@ -1,40 +1,52 @@
 """Reading a run's records, also while it trains or after it was killed. No torch here."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from grpo.config import Config
-from grpo.diagnosis.diagnose import explain
+from grpo.diagnosis.hints import Hints
 from grpo.run import folder
 from grpo.run.record import Record
 from grpo.runtime import cli
 from grpo.types import RunError
 
-_FIELDS = {
-    "grpo": {"step", "slot", "attempt", "id", "task", "stratum", "prompt", "texts", "tokens"}
-    | {"finish_reasons", "policy_version", "parts", "stages", "advantages"},
-    "sft": {"step", "slot", "id", "texts"},
-}
+_TEXTS = {"step", "slot", "id", "task", "stratum", "prompt", "texts", "tokens", "passes"}
+_SCORES = {"attempt", "finish_reasons", "policy_version", "parts", "stages", "normaliser", "advantages"}
+_FIELDS = {"sft": _TEXTS, "grpo": _TEXTS | _SCORES | {"fate", "cause", "near"}}
+
+HintsOf = Callable[[Mapping[str, Any]], Mapping[str, Any]]
+"""A run's settings -> its reward's `targets` and `parts`, for a config.yaml that does not hold them."""
 
 
 class History:
     """The steps that a run had recorded when this was made. It holds one step in memory at a time."""
 
-    def __init__(self, run: Path) -> None:
+    def __init__(self, run: Path, hints_of: HintsOf | None = None) -> None:
         self.run = run
         self.description = folder.describe(run)
-        own = {spec.name for spec in fields(Config)}
-        settings = {name: value for name, value in self.description["settings"].items() if name in own}
         place = run / "config.yaml"
-        self.config = cli.build(Config, cli.convert([Config], settings, lambda name: f"{place}: {name}"))
+        self.config = cli.build(Config, self.settings([Config]))
+        if self.description.get("method") not in list(_FIELDS):
+            raise RunError(f"{place} is damaged: its method is neither grpo nor sft. Restore the file.")
+        known = hints_of(self.description["settings"]) if hints_of else {}
+        try:
+            self.hints = Hints.read({**known, **self.description})
+        except (TypeError, AttributeError) as error:
+            raise RunError(f"{place} has damaged targets or parts: {error}. Restore the file.") from None
         self.supervised = self.description["method"] == "sft"
         self.files = folder.group_files(run)
         # A machine that went down may have kept only a part of its last file.
         if self.files and not _is_whole(self.files[last := max(self.files)]):
             del self.files[last]
+
+    def settings(self, classes: Sequence[type]) -> cli.Settings:
+        """Those of the run's settings that these classes have, each in its type."""
+        own = {spec.name for cls in classes for spec in fields(cls)}
+        stored = {name: value for name, value in self.description["settings"].items() if name in own}
+        return cli.convert(classes, stored, lambda name: f"{self.run / 'config.yaml'}: {name}")
 
     def metrics(self) -> list[dict[str, Any]]:
         return read_metrics(self.run / "metrics.jsonl")
@@ -44,15 +56,12 @@ class History:
             yield number, self.step(number)
 
     def step(self, number: int) -> list[Record]:
-        """The step's groups, by slot and attempt. Records older than the diagnosis get one now."""
+        """The step's groups, by slot and attempt."""
         if number not in self.files:
             held = f"steps {min(self.files)} to {max(self.files)}" if self.files else "no step yet"
             raise RunError(f"{self.run} has no record of step {number}: its groups/ holds {held}.")
         path = self.files[number]
-        records = _rows(path, _read(path).split(b"\n"), _FIELDS[self.description["method"]])
-        if not self.supervised:
-            explain([record for record in records if "cause" not in record], self.config)
-        return records
+        return _rows(path, _read(path).split(b"\n"), _FIELDS[self.description["method"]])
 
 
 def read_metrics(path: Path) -> list[Record]:

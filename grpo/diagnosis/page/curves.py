@@ -2,12 +2,12 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from statistics import fmean
 from typing import Any
 
-from grpo.diagnosis.health import TARGETS
+from grpo.diagnosis.health import TARGETS, Tally
 
 Span = tuple[int, int]
 """A point's first and last step."""
@@ -25,26 +25,15 @@ class Chart:
     target: float | None = None
 
 
+_DEAD, _LIVE = TARGETS["zero_std_share"].bound, TARGETS["nonzero_advantage_share"].bound
 BY_TASK = (
     Chart("reward", "Reward", "mean raw reward"),
     Chart("reward_std", "Group std", "mean of groups' stds"),
-    Chart(
-        "zero_std_share",
-        "Zero-std groups",
-        "share of groups",
-        share=True,
-        target=TARGETS["zero_std_share"].bound,
-    ),
+    Chart("zero_std_share", "Zero-std groups", "share of groups", share=True, target=_DEAD),
 )
 CHARTS = (
     *BY_TASK,
-    Chart(
-        "nonzero_advantage_share",
-        "Non-zero advantages",
-        "share of completions",
-        share=True,
-        target=TARGETS["nonzero_advantage_share"].bound,
-    ),
+    Chart("nonzero_advantage_share", "Non-zero advantages", "share of completions", share=True, target=_LIVE),
     Chart("entropy", "Entropy", "nats a token"),
     Chart("kl", "KL from the reference", "nats a token"),
     Chart("loss", "Loss", "loss"),
@@ -84,10 +73,10 @@ def from_metrics(rows: Sequence[Mapping[str, Any]]) -> Series:
     return series
 
 
-def add_task(series: Series, step: int, task: str, mean: Callable[[str], float | None]) -> None:
+def add_task(series: Series, task: str, tallies: Mapping[int, Tally]) -> None:
     for chart in BY_TASK:
-        if (value := mean(chart.key)) is not None:
-            series[f"{_TASK}{chart.key}/{task}"][step] = value
+        means = {step: tally.mean(chart.key) for step, tally in tallies.items()}
+        series[f"{_TASK}{chart.key}/{task}"] = {step: x for step, x in means.items() if x is not None}
 
 
 def spans(steps: Collection[int], points: int) -> list[Span]:

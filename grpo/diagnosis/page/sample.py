@@ -27,7 +27,7 @@ def kind_of(record: Record) -> str:
         return "demonstration"
     if record["cause"]:
         return str(record["cause"]["cause"])
-    return "live, near the threshold" if record.get("near") else "live"
+    return "live, near the threshold" if record["near"] else "live"
 
 
 @dataclass
@@ -85,12 +85,12 @@ def shown(record: Record) -> dict[str, Any]:
     prompt, advantages = record["prompt"], record.get("advantages", {})
     messages = [{"role": "", "content": prompt}] if isinstance(prompt, str) else prompt
     rows = [
-        ("tokens", record.get("tokens")),
+        ("tokens", record["tokens"]),
         ("finish", record.get("finish_reasons")),
         *_rows("part", record.get("parts", [])),
         *((f"reward: {stage['name']}", stage["values"]) for stage in record.get("stages", [])),
         ("advantage", advantages.get("values")),
-        *_rows("per token", record.get("passes", [])),
+        *_rows("per token", record["passes"]),
     ]
     state = record.get("normaliser") or {}
     return {

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from grpo.diagnosis.wording import spelled
 from grpo.types import flag
 
 ABSENT = "not recorded"
@@ -23,14 +24,3 @@ def _flat(description: Mapping[str, Any]) -> dict[str, str]:
         flat |= {f"data {name}: {what}": value for what, value in counts.items()}
     flat |= {f"library {name}": version for name, version in description.get("libraries", {}).items()}
     return {name: spelled(value) for name, value in flat.items()}
-
-
-def spelled(value: Any) -> str:
-    """A value as it would be typed after its flag."""
-    if isinstance(value, bool):
-        return "on" if value else "off"
-    if value in (None, "", []):
-        return "unset"
-    if isinstance(value, list):
-        return " ".join(map(spelled, value))
-    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)

@@ -1,15 +1,16 @@
 """All that the page says about one run, from one pass over its groups."""
 
-from collections import defaultdict
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from grpo.diagnosis.health import Health, Tally, first_draws
+from grpo.diagnosis.diagnose import CAUSES
+from grpo.diagnosis.health import Health
 from grpo.diagnosis.page import curves, dev, totals, verdict
-from grpo.diagnosis.page.causes import Causes
 from grpo.diagnosis.page.sample import Sample
+from grpo.diagnosis.survey import Survey
 from grpo.run import dev_record
 from grpo.run.history import History
 
@@ -21,26 +22,21 @@ def summarise(history: History, index: int, points: int, room: int) -> tuple[dic
     """The run's figures, and the JSON of the groups that fit into `room` bytes."""
     evaluations = dev_record.rows(history.run)
     rows = dev.with_spend(history.metrics(), evaluations)
-    series, sample, causes = curves.from_metrics(rows), Sample(index, room), Causes()
-    whole, recent = Health(), Health()
+    series, sample = curves.from_metrics(rows), Sample(index, room)
+    survey, recent = Survey(history.hints), Health(history.hints)
     last = set(list(history.files)[::-1][: verdict.recent_steps(len(history.files))])
     for step, records in history.steps():
         for record in records:
             sample.add(record)
-        if history.supervised:
-            continue
-        whole.add(records)
-        if step in last:
-            recent.add(records)
-        causes.add(step, first := first_draws(records))
-        tasks: defaultdict[str, Tally] = defaultdict(Tally)
-        for record in first:
-            tasks[record["task"]].add(record)
-        for task, tally in tasks.items():
-            curves.add_task(series, step, task, tally.mean)
+        if not history.supervised:
+            survey.add(step, records)
+            if step in last:
+                recent.add(records)
+    for task, tallies in survey.tallies.items():
+        curves.add_task(series, task, tallies)
 
     spans = curves.spans({*history.files, *(row["step"] for row in rows)}, points)
-    bars = curves.spans(causes.drawn, BARS)
+    whole, bars = survey.health, curves.spans(() if history.supervised else history.files, BARS)
     summary = {
         "about": _about(history, len(rows)),
         "done": len(rows),
@@ -54,12 +50,28 @@ def summarise(history: History, index: int, points: int, room: int) -> tuple[dic
         "curves": {key: curves.thinned(values, spans) for key, values in series.items() if values}
         | dev.curves(evaluations, points),
         "cause_spans": bars,
-        "causes": causes.ranked(bars),
+        "causes": _causes(survey, bars),
         "spend": totals.spend(rows),
         "time": totals.time(rows),
         "kinds": sample.counts(),
     }
     return summary, sample.groups()
+
+
+def _causes(survey: Survey, bars: Sequence[curves.Span]) -> list[dict[str, Any]]:
+    """How many first draws each cause killed, and when. The commonest comes first."""
+    tasks: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for task, name in survey.latest:
+        tasks[name][task] = survey.health.by_task[task].causes[name]
+    stretches = [survey.between(survey.tallies, first, last + 1) for first, last in bars]
+    causes = []
+    for name, own in sorted(tasks.items(), key=lambda item: -item[1].total()):
+        latest = max((survey.latest[task, name] for task in own), key=lambda one: (one["step"], one["slot"]))
+        cause = {"name": name, "meaning": CAUSES.get(name, name).capitalize(), "count": own.total()}
+        cause |= {"share": own.total() / survey.health.groups, "tasks": own.most_common()}
+        cause["shares"] = [dead[name] / groups if groups else None for groups, dead in stretches]
+        causes.append(cause | {field: latest[field] for field in ("step", "evidence", "advice")})
+    return causes
 
 
 def _about(history: History, done: int) -> list[str]:
@@ -101,8 +113,7 @@ def _trend(series: Mapping[str, Mapping[int, float]], keys: tuple[str, ...]) -> 
 
 
 def _findings(health: Health, rows: totals.Rows) -> list[str]:
-    missed = set(health.missed())  # The table shows those.
-    findings = [line for line in health.findings() if line not in missed]
+    findings = health.findings()
     if idle := sum(row.get("updates") == 0 for row in rows):
         findings.append(f"{idle:,} of {len(rows):,} steps made no optimiser update.")
     if rows and all(row.get("lr") == 0 for row in rows):

@@ -60,10 +60,7 @@ def time(rows: Rows) -> list[tuple[str, float]]:
     parts: defaultdict[str, float] = defaultdict(float)
     for row in rows:
         own = {label: row[name] for name, label in PHASES.items() if is_number(row.get(name))}
-        rest = "The rest" if own else "Training"
-        if not own and is_number(row.get("rollout_seconds")):  # Older runs have no finer clock.
-            own, rest = {"Sampling and scoring": row["rollout_seconds"]}, "Log-probs, loss and update"
-        own[rest] = max(0.0, total([row], "seconds") - sum(own.values()))
+        own["The rest" if own else "Training"] = max(0.0, total([row], "seconds") - sum(own.values()))
         for label, seconds in own.items():
             parts[label] += seconds
     return [(label, seconds) for label, seconds in parts.items() if seconds]

@@ -1,13 +1,10 @@
 """The top of the page: whether the run's groups carry a signal, and the figures that say so."""
 
-from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from grpo.diagnosis.health import TARGETS, Health
+from grpo.diagnosis.health import COLLAPSED, Health
 
-COLLAPSED = 0.8
-"""The share of zero-std groups from which a task has collapsed."""
 RECENT_STEPS = 20
 """The verdict also looks at the last tenth of a run, or at so many steps if that is more."""
 
@@ -42,16 +39,10 @@ def verdict(whole: Health, recent: Health) -> dict[str, Any]:
 
 
 def table(health: Health) -> dict[str, Any]:
-    """Each task over the whole run, and under it its strata if it has several."""
-    rows = []
-    for task, figures in health.tasks().items():
-        rows.append((task, False, figures))
-        strata = {name: tally for (own, name), tally in sorted(health.by_stratum.items()) if own == task}
-        if len(strata) > 1:
-            rows += [(name, True, tally.figures()) for name, tally in strata.items()]
+    rows = list(health.rows())
     targets = {name: target for _, _, figures in rows for name, target in figures["targets"].items()}
     columns = [
-        {"name": TARGETS[name].label, "target": target["target"], "share": name.endswith("_share")}
+        {"name": health.targets[name].label, "target": target["target"], "share": name.endswith("_share")}
         for name, target in targets.items()
     ]
     graded = any(figures["correct"] is not None for _, _, figures in rows)
@@ -63,8 +54,8 @@ def table(health: Health) -> dict[str, Any]:
     return {
         "columns": columns + [{"name": "correct", "target": "", "share": True}] * graded,
         "rows": [
-            {"name": name, "within": within, "groups": figures["groups"], "figures": cells(figures)}
-            for name, within, figures in rows
+            {"name": stratum or task, "within": bool(stratum), "groups": own["groups"], "figures": cells(own)}
+            for task, stratum, own in rows
         ],
     }
 
@@ -78,11 +69,9 @@ def _missing(tasks: list[str]) -> str:
 
 
 def _dead(health: Health, when: str) -> str:
-    tallies = health.by_task.values()
-    groups, dead = sum(tally.groups for tally in tallies), sum(tally.dead for tally in tallies)
-    line = f"{when}, {dead:,} of {groups:,} first draws were zero-std."
-    for cause, count in sum((tally.causes for tally in tallies), Counter[str]()).most_common(1):
+    line = f"{when}, {health.causes.total():,} of {health.groups:,} first draws were zero-std."
+    for cause, count in health.causes.most_common(1):
         line += f" Main cause: {cause} ({count:,})."
-    if near := sum(tally.near for tally in tallies):
+    if near := sum(tally.near for tally in health.by_task.values()):
         line += f" Live but near the threshold: {near:,}."
     return line

@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from grpo.diagnosis.hints import Hints
 from grpo.diagnosis.replay import Replay
-from grpo.diagnosis.why.survey import Survey
-from grpo.diagnosis.why.text import counted, percent
+from grpo.diagnosis.survey import Survey
+from grpo.diagnosis.wording import counted, percent, spelled
 from grpo.run.record import Record
 from grpo.runtime.output import Cell, Table
 from grpo.types import flag
@@ -15,8 +16,8 @@ MOST_PLACES = 6
 
 
 class Comparison:
-    def __init__(self) -> None:
-        self.before, self.after = Survey(), Survey()
+    def __init__(self, hints: Hints) -> None:
+        self.before, self.after = Survey(hints), Survey(hints)
         self.turned: dict[str, list[dict[str, Any]]] = {"come alive": [], "die": []}
         """First draws, each with the cause that it had while it was dead."""
         self.draws = self.moved = 0
@@ -36,15 +37,16 @@ class Comparison:
                 self.turned["come alive" if old["cause"] else "die"].append(place | {"cause": cause})
 
 
-def verdict(comparison: Comparison) -> Table:
+def verdict(comparison: Comparison) -> list[list[Cell]]:
     before, after = comparison.before, comparison.after
-    dead, (revived, killed) = _causes(before).total(), map(len, comparison.turned.values())
+    dead, (revived, killed) = before.health.causes.total(), map(len, comparison.turned.values())
+    live = before.health.groups - dead
     text = f"{revived:,} of {counted(dead, 'dead group')} would come alive, and {killed:,} of "
-    rows: list[list[Cell]] = [["Replay", f"{text}{counted(before.groups - dead, 'live one')} would die."]]
+    rows: list[list[Cell]] = [["Replay", f"{text}{counted(live, 'live one')} would die."]]
     changes = before.changes()
-    for task in sorted(before.counts):
+    for task in sorted(before.tallies):
         since = changes.get(task, 0)
-        (groups, old), (_, new) = before.between(task, since), after.between(task, since)
+        (groups, old), (_, new) = before.between([task], since), after.between([task], since)
         text = f"{task}: {percent(old.total() / groups)} -> {percent(new.total() / groups)} dead"
         rows.append(["", text + (f" since step {since}." if since else ".")])
     if comparison.moved:
@@ -52,27 +54,19 @@ def verdict(comparison: Comparison) -> Table:
         rows.append(["", f"Advantages change in {moves}, by at most {comparison.largest_move:.2g}."])
     else:
         rows.append(["", "Every advantage is exactly the recorded one."])
-    return Table("Verdict", ["verdict", "reason"], rows)
+    return rows
 
 
 def settings(replay: Replay) -> Table:
-    lines = [f"{flag(n)} {_spelled(new)} (was {_spelled(old)})" for n, (old, new) in replay.changed.items()]
+    lines = [f"{flag(n)} {spelled(new)} (was {spelled(old)})" for n, (old, new) in replay.changed.items()]
     lines = lines or ["None that a replay can honour differs from the run's."]
-    if left := [f"{flag(name)} {_spelled(value)}" for name, value in replay.not_replayed.items()]:
+    if left := [f"{flag(name)} {spelled(value)}" for name, value in replay.not_replayed.items()]:
         lines.append(f"NOT replayed, as only a new run can show what they do: {', '.join(left)}.")
     return Table("Settings", [""], [], lines)
 
 
-def _spelled(value: Any) -> str:
-    if isinstance(value, tuple):
-        return " ".join(map(_spelled, value)) or "unset"
-    if isinstance(value, bool):
-        return "on" if value else "off"
-    return "unset" if value in (None, "") else str(value).removesuffix(".0" * isinstance(value, float))
-
-
 def cause_table(comparison: Comparison) -> Table:
-    old, new = _causes(comparison.before), _causes(comparison.after)
+    old, new = comparison.before.health.causes, comparison.after.health.causes
     revived, killed = (Counter(group["cause"] for group in groups) for groups in comparison.turned.values())
     rows: list[list[Cell]] = [
         [cause, old[cause], revived[cause], killed[cause], new[cause]]
@@ -86,7 +80,3 @@ def cause_table(comparison: Comparison) -> Table:
         notes += [f"Would {turn}, as step/slot: {places}."] * bool(groups)
     header = ["cause", "recorded", "come alive", "newly dead", "replayed"]
     return Table("Dead groups", header, rows, notes or ["None, before or after."] * (not rows))
-
-
-def _causes(survey: Survey) -> Counter[str]:
-    return sum((tally.causes for tally in survey.health.by_task.values()), Counter())

@@ -7,44 +7,35 @@ from typing import Any
 
 from grpo.config import Config
 from grpo.diagnosis.diagnose import NEAR
-from grpo.diagnosis.health import TARGETS, Health
-from grpo.diagnosis.why import text as why_text
-from grpo.diagnosis.why.survey import Cause, Survey
-from grpo.diagnosis.why.text import counted, figure, heading, paragraph, percent
+from grpo.diagnosis.health import COLLAPSED, TARGETS, Health
+from grpo.diagnosis.survey import Cause, Survey
+from grpo.diagnosis.why.text import LABEL, clip, figure, heading, paragraph
+from grpo.diagnosis.wording import counted, percent
 from grpo.runtime.output import Cell, Table
 
-COLLAPSED = 0.8
-"""From this share of dead groups on, a task is called collapsed."""
-COLUMNS = {
-    "zero_std_share": "dead",
-    "nonzero_advantage_share": "non-zero A",
-    "reward_std": "group std",
-    "disambiguated_batch_share": "disambig.",
-}
 TRENDS = ("reward", "loss", "entropy", "kl", "grad_norm", "completion_tokens")
 
 
 def verdict(
-    survey: Survey, changes: Mapping[str, int], recent: Health, metrics: Sequence[Mapping[str, Any]]
-) -> Table:
+    survey: Survey, changes: Mapping[str, int], tasks: Mapping[str, Any], metrics: Sequence[Mapping[str, Any]]
+) -> list[list[Cell]]:
     """A line for each task as it is now, the worst first, and what to try about its main cause."""
-    tasks = survey.health.tasks() | recent.tasks()
     rows: list[list[Cell]] = []
     for task in sorted(tasks, key=lambda t: (tasks[t]["healthy"], -tasks[t]["dead"] / tasks[t]["groups"])):
         now, since = tasks[task], changes.get(task)
         share = now["dead"] / now["groups"]
         text = f"{task}: {now['dead']:,} of {counted(now['groups'], 'group')} dead ({percent(share)})"
-        missed = [name for name, target in now["targets"].items() if not target["met"]]
+        missed = survey.health.misses(now)
         without = 1 - now["targets"]["nonzero_advantage_share"]["value"]
         blamed = "zero_std_share" in missed or ("nonzero_advantage_share" in missed and share >= without / 2)
         main = next(iter(now["causes"])) if blamed else ""
         text += f" since step {since}" if since else ""
         if missed and "zero_std_share" not in missed:
-            text += ", but " + " and ".join(_miss(name, now["targets"][name]) for name in missed)
+            text += ", but " + " and ".join(missed.values())
         if main:
             text += f". {'Cause' if len(now['causes']) == 1 else 'Main cause'}: {main}"
         if since:
-            groups, causes = survey.between(task, 0, since)
+            groups, causes = survey.between([task], 0, since)
             text += f". Until then {percent(causes.total() / groups)} were dead"
             if causes.total() / groups >= TARGETS["zero_std_share"].bound:
                 text += f", mainly by {causes.most_common(1)[0][0]}"
@@ -54,49 +45,20 @@ def verdict(
             group = survey.latest[task, main]
             rows.append(["", group["advice"].replace("this group", "its latest dead group")])
         elif missed:
-            rows.append(["", _LEVERS[missed[0]]])
+            rows.append(["", survey.health.targets[next(iter(missed))].advice])
     if metrics and not any(row.get("lr", 1) and row.get("updates", 1) for row in metrics):
         idle = "every update was skipped" if any(row.get("lr") for row in metrics) else "--lr is 0"
         rows.append(["Frozen", f"The weights have not changed: {idle}."])
-    return Table("Verdict", ["verdict", "reason"], rows)
-
-
-_LEVERS = {
-    "nonzero_advantage_share": "Completions that are unscored, at their group's mean or at --task-weight 0 "
-    "get no advantage: --step N shows which.",
-    "reward_std": "The z-score blows such small differences up to full size. If they are noise, raise "
-    "--zero-std-threshold; if not, give the reward a wider range.",
-    "disambiguated_batch_share": "Raise --disambiguated, or turn --alternate-batches off.",
-}
-
-
-def _miss(name: str, target: Mapping[str, Any]) -> str:
-    return f"{TARGETS[name].label} {target['shown']} (target {target['target']})"
-
-
-def show_verdict(table: Table) -> None:
-    for word, text in table.rows:
-        style = {"": "", "Healthy": "bold green"}.get(str(word), "bold red")
-        paragraph(str(text), f"{str(word).upper():<11}", style)
+    return rows
 
 
 def cause_table(causes: Sequence[Cause]) -> Table:
-    header = [
-        "cause",
-        "share now",
-        "share of the run",
-        "groups",
-        "tasks",
-        "step",
-        "slot",
-        "evidence",
-        "advice",
-    ]
     rows: list[list[Cell]] = [
         [c.cause, c.share_now, c.share, c.groups, _by_task(c.tasks), c.step, c.slot, c.evidence, c.advice]
         for c in causes
     ]
-    return Table("Causes", header, rows)
+    shares = ["share now", "share of the run"]
+    return Table("Causes", ["cause", *shares, "groups", "tasks", "step", "slot", "evidence", "advice"], rows)
 
 
 def show_causes(causes: Sequence[Cause], changed: bool) -> None:
@@ -113,17 +75,15 @@ def _by_task(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {task}" for task, count in counts.items())
 
 
-def health_table(views: Sequence[tuple[Health, Mapping[str, str]]]) -> Table:
+def health_table(views: Sequence[tuple[Health, str]]) -> Table:
     """Each view is a `Health`, with the words that follow a task's name in it."""
-    lines: list[tuple[str, dict[str, Any]]] = []
-    for task in sorted(views[0][0].by_task):
-        for health, suffixes in (view for view in views if task in view[0].by_task):
-            suffix = suffixes.get(task, "")
-            lines.append((why_text.clip(task, why_text.LABEL - len(suffix)) + suffix, health.tasks()[task]))
-            strata = [(name, tally) for (own, name), tally in health.by_stratum.items() if own == task]
-            if len(strata) > 1:
-                lines += [(f"  {name}", tally.figures()) for name, tally in sorted(strata)]
-    targets = [name for name in COLUMNS if any(name in figures["targets"] for _, figures in lines)]
+    found = [(*row, suffix) for health, suffix in views for row in health.rows()]
+    lines = [
+        (f"  {stratum}" if stratum else clip(task, LABEL - len(suffix)) + suffix, figures)
+        for task, stratum, figures, suffix in sorted(found, key=lambda row: row[0])
+    ]
+    known = views[0][0].targets.items()
+    targets = {name: target for name, target in known if any(name in f["targets"] for _, f in lines)}
     extras = [name for name in ("reward", "correct") if any(f[name] is not None for _, f in lines)]
     rows: list[list[Cell]] = [
         [
@@ -135,11 +95,10 @@ def health_table(views: Sequence[tuple[Health, Mapping[str, str]]]) -> Table:
         for label, figures in lines
     ]
     signs = {"under": "<", "over": ">", "at least": ">="}
-    bounds = [f"{signs[TARGETS[name].side]} {TARGETS[name].bound:{TARGETS[name].spec}}" for name in targets]
+    bounds = [f"{signs[target.side]} {target.bound:{target.spec}}" for target in targets.values()]
     rows.append(["target (! = missed)", "", *bounds, *[""] * len(extras)])
-    return Table(
-        "Health, on first draws", ["", "groups", *(COLUMNS[name] for name in targets), *extras], rows
-    )
+    columns = [target.column for target in targets.values()]
+    return Table("Health, on first draws", ["", "groups", *columns, *extras], rows)
 
 
 def _against(name: str, target: Mapping[str, Any] | None) -> Cell:
@@ -161,8 +120,7 @@ def findings(survey: Survey, config: Config) -> Iterator[str]:
             f"near the threshold: {counted(near.total(), 'live group')} ({_by_task(near)}) within {NEAR} "
             f"times --zero-std-threshold {config.zero_std_threshold:g}, such as {example}."
         )
-    missed = set(health.missed())  # The verdict and the table have these.
-    yield from (line for line in health.findings() if line not in missed)
+    yield from health.findings()
     if config.zero_std == "resample":
         left = f"{survey.settled['dead']:,} of {counted(survey.settled.total(), 'group')}"
         yield f"--zero-std resample drew again for dead groups, which left {left} dead."
@@ -188,10 +146,3 @@ def from_metrics(rows: Sequence[Mapping[str, Any]], skip: str) -> Iterator[str]:
 
 def _short(value: float) -> str:
     return f"{value:.0f}" if abs(value) >= 100 else f"{value:.3g}"
-
-
-def show_findings(lines: Sequence[str]) -> None:
-    if lines:
-        heading("Findings")
-    for line in lines:
-        paragraph(line, "  - ")

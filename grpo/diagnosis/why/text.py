@@ -28,15 +28,6 @@ def figure(value: float | None, shown: str) -> Figure | None:
     return number
 
 
-def percent(share: float) -> str:
-    """Only none reads as 0%, and only all as 100%."""
-    return "<1%" if 0 < share <= 0.005 else ">99%" if 0.995 <= share < 1 else f"{share:.0%}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def safe(text: str) -> str:
     """Control characters, line ends and lone surrogates are spelled out, as in Python."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

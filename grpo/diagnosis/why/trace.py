@@ -8,7 +8,8 @@ from rich.cells import cell_len, set_cell_size
 
 from grpo.config import Config
 from grpo.diagnosis.diagnose import NEAR
-from grpo.diagnosis.why.text import WIDTH, clip, counted, figure, heading, paragraph, safe, shown
+from grpo.diagnosis.why.text import WIDTH, clip, figure, heading, paragraph, safe, shown
+from grpo.diagnosis.wording import counted
 from grpo.run.record import Record
 from grpo.runtime.display import say
 from grpo.runtime.output import Cell, Table
@@ -24,7 +25,7 @@ Row = list[Cell]
 
 
 def outcome(record: Record) -> str:
-    return record["cause"]["cause"] if record["cause"] else "live, near" if record.get("near") else "live"
+    return record["cause"]["cause"] if record["cause"] else "live, near" if record["near"] else "live"
 
 
 def kind(record: Record) -> str:
@@ -52,14 +53,14 @@ def stages(record: Record, config: Config, recorded: Record | None = None) -> li
     rows.append(["scale", f"x {config.by_task('task_scale')[task]:g}" if "scaled" in values else "none"])
     if "scaled" in values:
         rows.append(["scaled", *_numbers(values["scaled"])])
-    rows.append(["normaliser", _normaliser(record.get("normaliser"), config)])
+    rows.append(["normaliser", _normaliser(record["normaliser"], config)])
     if "normalised" in values:
         rows.append(["normalised", *_numbers(values["normalised"])])
 
     threshold = threshold_of(group["mean"], config)
     std, limit = _numbers([group["std"], threshold])
     relative = f" ({config.zero_std_threshold:g} of the mean)" * config.relative_threshold
-    state = "dead" if group["zero_std"] else f"live, within {NEAR} times" if record.get("near") else "live"
+    state = "dead" if group["zero_std"] else f"live, within {NEAR} times" if record["near"] else "live"
     rows += [["mean", *_numbers([group["mean"]])], ["std", std]]
     rows.append(["threshold", f"{shown(limit)}{relative}: {state}"])
     if (weight := config.by_task("task_weight").get(task)) is not None:
@@ -67,9 +68,9 @@ def stages(record: Record, config: Config, recorded: Record | None = None) -> li
     rows.append(["advantage", *_numbers(group["values"])])
     if recorded:  # Ratio and KL came from training on the recorded advantages.
         return [*rows, ["recorded advantage", *_numbers(recorded["advantages"]["values"])]]
-    if record.get("fate", "used") != "used":
+    if record["fate"] != "used":
         rows.append(["fate", f"{record['fate']} by --zero-std {config.zero_std}"])
-    passes = [p and dict.fromkeys(t for t in FIRST_TERMS if t in p) | p for p in record.get("passes", ())]
+    passes = [p and dict.fromkeys(t for t in FIRST_TERMS if t in p) | p for p in record["passes"]]
     return [*rows, *(list(_named("token", passes)) or [["ratio, kl", "none: the group got no pass"]])]
 
 

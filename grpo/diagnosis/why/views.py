@@ -10,10 +10,11 @@ from typing import Any
 from grpo.config import Config
 from grpo.diagnosis import replay
 from grpo.diagnosis.health import Health, composition
+from grpo.diagnosis.survey import Survey
 from grpo.diagnosis.why import replay_report, sections, trace
 from grpo.diagnosis.why import text as why_text
-from grpo.diagnosis.why.survey import Survey
-from grpo.diagnosis.why.text import counted, paragraph, safe
+from grpo.diagnosis.why.text import heading, paragraph, safe
+from grpo.diagnosis.wording import counted
 from grpo.run.history import History
 from grpo.run.record import Record
 from grpo.runtime.display import say
@@ -33,17 +34,16 @@ class Page:
     results: dict[str, Any]
     tables: list[Table] = field(default_factory=list)
 
-    def verdict(self, table: Table, step: int | None = None) -> None:
-        history, done = self.history, max(self.history.files, default=0)
-        self.tables.append(table)
-        self.results["verdict"] = [dict(zip(table.header, row, strict=True)) for row in table.rows]
-        sections.show_verdict(table)
-        scope = (
-            f"{done:,} of {counted(history.config.steps, 'step')} recorded"
-            if step is None
-            else f"step {step}"
-        )
-        paragraph(f"({history.run}, {scope})", " " * 11, "dim")
+    def verdict(self, rows: Sequence[Sequence[Cell]], step: int | None = None) -> None:
+        """Each row is a word, or none, and a reason."""
+        self.tables.append(Table("Verdict", ["verdict", "reason"], rows))
+        self.results["verdict"] = [{"verdict": word, "reason": reason} for word, reason in rows]
+        for word, reason in rows:
+            style = {"": "", "Healthy": "bold green"}.get(str(word), "bold red")
+            paragraph(str(reason), f"{str(word).upper():<11}", style)
+        history = self.history
+        done = f"{max(history.files, default=0):,} of {counted(history.config.steps, 'step')} recorded"
+        paragraph(f"({history.run}, {done if step is None else f'step {step}'})", " " * 11, "dim")
 
     def table(self, table: Table, left: int = 1) -> None:
         self.tables.append(table)
@@ -58,7 +58,10 @@ class Page:
     def findings(self, lines: Sequence[str]) -> None:
         self.tables.append(Table("Findings", ["finding"], [[line] for line in lines]))
         self.results["findings"] = list(lines)
-        sections.show_findings(lines)
+        if lines:
+            heading("Findings")
+        for line in lines:
+            paragraph(line, "  - ")
 
     def group(self, record: Record, config: Config, recorded: Record | None = None) -> None:
         rows = trace.stages(record, config, recorded)
@@ -68,21 +71,23 @@ class Page:
 
 
 def whole_run(page: Page) -> None:
-    history, survey, recent = page.history, Survey(), Health()
+    history, survey = page.history, Survey(page.history.hints)
     for step, records in history.steps():
         survey.add(step, records)
     changes = survey.changes()
+    recent = {task: Health(history.hints) for task in changes}
     for step in (step for step in history.files if changes and step >= min(changes.values())):
-        recent.add([r for r in history.step(step) if r["task"] in changes and step >= changes[r["task"]]])
+        records = history.step(step)
+        for task in (task for task in changes if step >= changes[task]):
+            recent[task].add([record for record in records if record["task"] == task])
+    whole, since, metrics = _figures(survey.health), _figures(*recent.values()), history.metrics()
 
-    metrics = history.metrics()
-    page.verdict(sections.verdict(survey, changes, recent, metrics))
+    page.verdict(sections.verdict(survey, changes, whole["tasks"] | since["tasks"], metrics))
     page.causes(survey, changes)
-    suffixes = {task: f" since {step}" for task, step in changes.items()}
-    page.table(sections.health_table([(survey.health, {}), (recent, suffixes)]))
-    moves = sections.from_metrics(metrics, skip="loss")
-    page.findings([*sections.findings(survey, history.config), *moves])
-    page.results |= _figures(survey.health) | {"changed_at": changes, "since_change": _figures(recent)}
+    later = [(health, f" since {changes[task]}") for task, health in recent.items()]
+    page.table(sections.health_table([(survey.health, ""), *later]))
+    page.findings([*sections.findings(survey, history.config), *sections.from_metrics(metrics, skip="loss")])
+    page.results |= whole | {"changed_at": changes, "since_change": since}
     _suggest(history, page.results["causes"])
 
 
@@ -96,25 +101,25 @@ def _suggest(history: History, causes: Sequence[dict[str, Any]]) -> None:
 
 
 def one_step(page: Page, step: int, slot: int | None) -> None:
-    records, survey = page.history.step(step), Survey()
+    records, survey = page.history.step(step), Survey(page.history.hints)
     survey.add(step, records)
-    causes, dead = survey.causes({}), sum(tally.dead for tally in survey.health.by_task.values())
-    text = f"{dead} of {counted(survey.groups, 'group')} dead"
+    causes = survey.causes({})
+    text = f"{survey.health.causes.total()} of {counted(survey.health.groups, 'group')} dead"
     text += ": " * bool(causes) + ", ".join(f"{cause.cause} ({cause.groups})" for cause in causes)
-    page.verdict(Table("Verdict", ["verdict", "reason"], [[f"Step {step}", f"{text}."]]))
+    page.verdict([[f"Step {step}", f"{text}."]])
     page.results["causes"] = list(map(asdict, causes))
     if slot is None:
         if len(causes) > 1:  # The trace below tells of a single one.
             page.causes(survey, {})
         page.table(replace(trace.step_table(records), notes=[*filter(None, [composition(records)])]), left=3)
-        slot = min(records, key=lambda record: (not record["cause"], not record.get("near")))["slot"]
+        slot = min(records, key=lambda record: (not record["cause"], not record["near"]))["slot"]
     for record in records:
         if record["slot"] == slot:
             page.group(record, page.history.config)
 
 
 def replayed(page: Page, plan: replay.Replay, step: int | None, slot: int | None) -> None:
-    history, comparison, tasks = page.history, replay_report.Comparison(), set()
+    history, comparison, tasks = page.history, replay_report.Comparison(page.history.hints), set()
     for number, old, new in replay.steps(history, plan, step or max(history.files)):
         tasks |= {record["task"] for record in old}
         if step in (None, number):
@@ -127,22 +132,17 @@ def replayed(page: Page, plan: replay.Replay, step: int | None, slot: int | None
     before, after = comparison.before.health, comparison.after.health
     page.results |= {"replayed": plan.changed, "not_replayed": plan.not_replayed}
     page.results |= {"come_alive": comparison.turned["come alive"], "die": comparison.turned["die"]}
-    page.results |= {
-        "advantages_changed": comparison.moved,
-        "before": _figures(before),
-        "after": _figures(after),
-    }
+    page.results["advantages_changed"] = comparison.moved
+    page.results |= {"before": _figures(before), "after": _figures(after)}
     if step is None:
         page.table(replay_report.cause_table(comparison))
-        suffixes = [dict.fromkeys(tasks, suffix) for suffix in (" recorded", " replayed")]
-        page.table(sections.health_table([(before, suffixes[0]), (after, suffixes[1])]))
+        page.table(sections.health_table([(before, " recorded"), (after, " replayed")]))
         return
     pairs = list(zip(old, new, strict=True))
     if slot is None:
         page.table(trace.step_table(new, old), left=4)
-        slot = min(pairs, key=lambda p: (bool(p[0]["cause"]) == bool(p[1]["cause"]), not p[1]["cause"]))[0][
-            "slot"
-        ]
+        _, first = min(pairs, key=lambda p: (bool(p[0]["cause"]) == bool(p[1]["cause"]), not p[1]["cause"]))
+        slot = first["slot"]
     for was, now in pairs:
         if was["slot"] == slot:
             page.group(now, plan.config, was)
@@ -155,7 +155,7 @@ def supervised(page: Page, step: int | None, slot: int | None) -> None:
         for record in records:
             tasks.setdefault(record["task"], {})[record["id"]] = hash(record["texts"][0])
     text = "This run learns from demonstrations, so it has no rewards and no dead groups."
-    page.verdict(Table("Verdict", ["verdict", "reason"], [["Supervised", text]]), step)
+    page.verdict([["Supervised", text]], step)
     rows: list[list[Cell]] = [
         [task, len(own), len(set(own.values())), max(Counter(own.values()).values())]
         for task, own in sorted(tasks.items())
@@ -175,9 +175,12 @@ def empty(page: Page) -> None:
         text = f"{counted(len(rows), 'step')} ran, but groups/ holds no whole step to diagnose."
     else:
         text = "No step has finished. If the job has ended, its last lines say why, and --resume goes on."
-    page.verdict(Table("Verdict", ["verdict", "reason"], [["No groups", text]]))
+    page.verdict([["No groups", text]])
     page.findings(list(sections.from_metrics(rows, skip="")))
 
 
-def _figures(health: Health) -> dict[str, Any]:
-    return {"tasks": health.tasks(), "strata": health.strata()}
+def _figures(*healths: Health) -> dict[str, Any]:
+    return {
+        "tasks": {name: figures for health in healths for name, figures in health.tasks().items()},
+        "strata": {name: figures for health in healths for name, figures in health.strata().items()},
+    }

@@ -5,17 +5,17 @@ import shlex
 from dataclasses import asdict, replace
 
 import pytest
+from rewards.writer.config import WriterConfig
 
 import grpo
 from grpo.diagnosis.diagnose import CAUSES, diagnose
 from grpo.runtime import cli
 from grpo.shaping import Shaper
 from grpo.types import Score
-from rewards.config import RewardConfig
 from rewards.writer.functional import functional_score, invalid_score
 from tests.support import groups_of, metrics_of, write_lines
 from tests.support.models import PROMPTS, QUICK_TO_STOP, tiny_config
-from tests.support.records import DEAD, TEXTS, config_of, record_of
+from tests.support.records import DEAD, TEXTS, config_of, hints_for, record_of
 from tests.support.server import failure
 
 
@@ -154,8 +154,8 @@ def alike(value, **parts):
 
 
 def rubrics(*scores):
-    made = [functional_score("", s, [1, 0, 0], RewardConfig()) for s in scores]
-    return [Score(score.value, {**score.parts, "provider": "j"}) for score in made]
+    made = [functional_score("", s, [1, 0, 0], WriterConfig()) for s in scores]
+    return [Score(score.value, {**score.recorded, "provider": "j"}) for score in made]
 
 
 WRONG = {"valid": True, "correct": False, "provider": "rule"}
@@ -169,8 +169,11 @@ BORDERS = [
     ("uniform judge", alike(0.8, correct=True, provider="j", judge=0.5)),
     ("reward scale", [Score(0.1, {"provider": "j", "judge": score}) for score in (-0.3, -0.5)]),
     ("flat reward", [0.1 + 0.2, 0.3]),  # Rounding is no difference that a threshold hides.
-    ("all unparsable", [invalid_score(RewardConfig())] * 2),
-    ("all unparsable", alike(0.0, found=False)),  # As older runs recorded it.
+    ("all unparsable", [invalid_score(WriterConfig())] * 2),
+    ("too hard", alike(0.0, valid=0.0, correct=0.0)),
+    ("too easy", alike(3.0, failure=1.0, provider=1.0, judge=1.0, scores=1.0)),
+    ("too easy", alike(1.0, **{"a/b": 1.0, "a/b/logged": 0.0, "a/b/note": "text"})),
+    ("flat reward", alike(1.0, **{"a/b": 0.0, "c": 1.0})),
     ("uniform judge", rubrics([1, 0, 0], [1, 0, 0])),
     ("too easy", rubrics([1, 0, 0], [0.9, 0, 0])),
     ("too hard", rubrics([1, 1, 1], [0, 0, 0])),
@@ -179,7 +182,9 @@ BORDERS = [
 
 @pytest.mark.parametrize(("cause", "scores"), BORDERS)
 def test_the_parts_decide_between_causes(cause, scores):
-    assert record_of(scores)["cause"]["cause"] == cause
+    hints = hints_for("functional" if "spearman" in getattr(scores[0], "parts", ()) else "format")
+
+    assert record_of(scores, hints=hints)["cause"]["cause"] == cause
 
 
 @pytest.mark.parametrize(
@@ -231,7 +236,7 @@ def test_a_quoted_completion_cannot_act_on_the_terminal():
 def test_right_answers_that_leave_a_part_unearned_are_not_too_easy():
     def cause(value, evidence):
         parts = {"valid": True, "correct": True, "evidence": evidence, "diversity": 0.0}
-        return record_of([Score(value, parts)] * 4)["cause"]
+        return record_of([Score(value, parts)] * 4, hints=hints_for("fairness"))["cause"]
 
     assert cause(1.0, 1.0)["cause"] == "too easy"
     assert cause(0.7, 0.0)["cause"] == "flat reward"
@@ -244,3 +249,10 @@ def test_a_failed_grading_is_not_hidden_by_replies_that_needed_none():
     found = record_of([failed, failed, unread, unread])["cause"]
 
     assert (found["cause"], "HTTP 500" in found["evidence"]) == ("unscored", True)
+
+
+def test_a_recipe_says_what_an_unscored_prompt_lacks():
+    found = record_of(alike(None, has_rubric=False), hints=hints_for("rubric"))["cause"]
+
+    assert "no valid rubric" in found["evidence"]
+    assert "--rubrics" in found["advice"]

@@ -8,11 +8,11 @@ from grpo.diagnosis.health import Health, composition
 from grpo.diagnosis.watch import Watch
 from grpo.shaping import Shaper
 from grpo.types import Score
-from tests.support.records import DEAD, LIVE, config_of, record_of
+from tests.support.records import DEAD, LIVE, config_of, hints_for, record_of
 
 
 def health_of(steps):
-    health = Health()
+    health = Health(hints_for("fairness"))
     for records in steps:
         health.add(records)
     return health
@@ -42,10 +42,29 @@ def test_the_four_targets_count_first_draws():
     }
     assert health.tasks()["default"]["healthy"]
     assert health.strata()["fairness/ambiguous"]["causes"] == {"flat reward": 1}
-    assert health.findings() == [
+    assert not health.findings()
+    assert list(health.missed()) == [
         "task fairness misses its targets: zero-std groups 50% (target under 30%), "
         "non-zero advantages 25% (target over 80%)."
     ]
+
+
+def test_a_recipes_target_holds_for_its_own_task_even_if_the_stratum_is_never_drawn():
+    step, plain = [bbq(LIVE, "ambiguous"), record_of(LIVE, stratum="disambiguated")], Health()
+    plain.add(step)
+
+    tasks = health_of([step]).tasks()
+
+    assert tasks["fairness"]["targets"]["disambiguated_batch_share"]["value"] == 0
+    assert (tasks["fairness"]["healthy"], tasks["default"]["healthy"]) == (False, True)
+    assert plain.tasks()["fairness"]["healthy"]
+
+
+def test_a_constant_part_is_passed_over_only_where_the_recipe_says_that_it_is_unpaid():
+    step = [record_of([Score(value, {"valid": True, "diversity": 0.0}) for value in LIVE])] * 2
+
+    assert not health_of([step] * 9).findings()
+    assert [line.split()[3] for _, line in warnings([step] * 9)] == ["diversity"]
 
 
 def test_a_scale_cannot_flatter_the_std():

@@ -1,9 +1,11 @@
 """Replay against the trainer. At --lr 0, runs with other rewards sample the same completions."""
 
+import re
 from pathlib import Path
 
 import pytest
 
+from evals import why
 from grpo.diagnosis import replay
 from grpo.run.history import History
 from tests.support import groups_of
@@ -12,8 +14,8 @@ from tests.support.why import asked, by_text, saying, short_run
 
 
 def replayed(run, **settings):
-    history = History(Path(run))
-    steps = replay.steps(history, replay.plan(history, settings), max(history.files))
+    history = History(Path(run), why.hints_of)
+    steps = replay.steps(history, why.plan(history, settings), max(history.files))
     return [group for _, _, groups in steps for group in groups]
 
 
@@ -68,6 +70,28 @@ def test_other_settings_give_what_a_run_with_them_records(tiny, settings):
     assert numbers(again) == numbers(groups_of("other")) != numbers(groups_of("plain"))
 
 
+def test_only_functions_take_weights_whatever_they_log_or_are_named(tiny, command, capsys):
+    def correct(completions, log_extra, log_metric):
+        log_extra("length", [len(text) for text in completions])
+        log_extra("text", completions)
+        log_metric("rate", 7)
+        return by_text(completions)
+
+    def verl(solution_str):
+        return {"score": len(solution_str) / 7, "valid": False, "pred": "x"}
+
+    verl.__name__ = "format/strict"
+    short_run(tiny, [correct, verl], out="plain", steps=1)
+    short_run(tiny, [correct, verl], (1, 0.5), out="other", steps=1)
+    capsys.readouterr()
+
+    _, found = asked(command, "plain --reward-weights 1 0.5 --slot 0")
+
+    assert numbers(found["groups"]) == numbers(groups_of("other")[:1]) != numbers(groups_of("plain")[:1])
+    refusal = command("eval.py why plain --reward-weights 1 1 1", fails=True)
+    assert re.search(r"each of correct, format.strict\.", refusal)
+
+
 def test_it_names_the_groups_that_would_die_and_the_settings_that_it_cannot_honour(tiny, command, capsys):
     groups = groups_of(short_run(tiny, by_text))
     capsys.readouterr()
@@ -80,7 +104,9 @@ def test_it_names_the_groups_that_would_die_and_the_settings_that_it_cannot_hono
     assert [(g["step"], g["slot"], g["cause"]) for g in found["die"]] == lowest
     assert "2 of 6 live ones would die" in printed
     assert set(found["not_replayed"]) == {"temperature", "lambda_info", "zero_std", "judge"}
-    assert "--temperature 2, --lambda-info 0.3" in printed.partition("NOT replayed")[2]
+    left = printed.partition("NOT replayed")[2]
+    assert "--temperature 2," in left
+    assert "--lambda-info 0.3," in left
 
 
 def test_the_functional_reward_is_replayed_with_no_judge_call(tiny, command, server):

@@ -8,12 +8,17 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+import yaml
 from rich.cells import cell_len
 
 from benchmarks import long_run
-from grpo.diagnosis.why.survey import last_change
+from grpo.diagnosis.survey import last_change
+from grpo.run import folder
+from grpo.run.record import write_step
 from tests.support import ROOT, groups_of, launch, metrics_of
 from tests.support.recipes import dishes
+from tests.support.records import DEAD, LIVE, record_of
+from tests.support.reports import data_of
 from tests.support.why import asked, by_text, rewrite, short_run
 
 
@@ -92,6 +97,83 @@ def test_a_late_collapse_comes_before_a_healthy_start_and_an_older_larger_cause(
         ("too easy", 1, 8 / 80),
         ("too hard", 0, 12 / 80),
     ]
+
+
+def fairness_run(steps):
+    """As a run of that recipe whose config.yaml holds no targets."""
+    settings = {"model": "m", "reward": ["fairness"], "steps": len(steps)}
+    description = {"format": folder.FORMAT, "method": "grpo", "settings": settings}
+    folder.write_whole(Path("run/config.yaml"), yaml.safe_dump(description))
+    for step, records in enumerate(steps, 1):
+        write_step(Path("run"), records, {"step": step})
+
+
+def test_a_recipes_target_comes_from_the_run_or_else_from_the_recipe(command):
+    def said():
+        command("eval.py report run")
+        return asked(command, "run")[1]["verdict"], data_of("run/report.html")[0]["runs"][0]["verdict"][
+            "level"
+        ]
+
+    fairness_run([[record_of(LIVE, task="fairness", stratum="ambiguous")]])
+    (verdict, advice), level = said()
+    assert (verdict["verdict"], level) == ("Unhealthy", "bad")
+    assert "--disambiguated" in advice["reason"]
+
+    with Path("run/config.yaml").open("a") as file:
+        yaml.safe_dump({"targets": {"ambiguous": {"task": "fairness", "least": 1, "advice": ""}}}, file)
+    (verdict,), level = said()
+    assert (verdict["verdict"], level) == ("Healthy", "good")
+
+
+def test_a_share_of_steps_since_a_change_counts_only_the_steps_since_that_tasks_change(command):
+    def step(number):
+        bbq = record_of(LIVE if number > 25 else DEAD, task="fairness", stratum="disambiguated")
+        return [bbq, record_of(LIVE if number > 5 else DEAD, task="hallucination")] * 4
+
+    fairness_run(list(map(step, range(1, 31))))
+
+    _, found = asked(command, "run")
+
+    assert found["changed_at"] == {"fairness": 26, "hallucination": 6}
+    assert found["since_change"]["tasks"]["fairness"]["targets"]["disambiguated_batch_share"]["value"] == 1
+
+
+def test_files_that_are_not_the_runs_own_change_nothing(command):
+    def said():
+        command("eval.py report run")
+        lines = ("run", "run --slot 0", "run --normaliser ema")
+        return [asked(command, line) for line in lines], data_of("run/report.html")
+
+    run = Path(shutil.copytree(ROOT / "tests/stored/v1/paid", "run"))
+    before = said()
+    copies = (
+        "step-000001 copy",
+        "step-000009 (1)",
+        "step-000002.bak",
+        "step-9",
+        "step-",
+        "step-old",
+        "step-٩",
+    )
+    for place, suffix in (("groups", ".jsonl"), ("dev", ".jsonl"), ("checkpoints", ""), (".", ".jsonl")):
+        own = f"step-000009{suffix}"
+        leftovers = (
+            f"._{own}",
+            f"{own}~",
+            f".{own}.swp",
+            f"#{own}#",
+            f".{own}.partial",
+            f"{own}.orig",
+            ".DS_Store",
+        )
+        for name in (*(copy + suffix for copy in copies), *leftovers, "metrics copy.jsonl"):
+            (run / place / name).write_bytes(b"\x00\x05\xff")
+        (run / place / ".ipynb_checkpoints").mkdir()
+        (run / place / f".#{own}").symlink_to("nowhere")
+
+    assert said() == before
+    assert list(folder.checkpoints(run)) == [1, 2]
 
 
 def test_chance_is_seldom_taken_for_a_change_and_a_new_cause_is_one():

@@ -1,4 +1,4 @@
-"""Reading runs that are older, cut short or damaged."""
+"""Reading runs that are cut short or damaged."""
 
 import shutil
 from pathlib import Path
@@ -8,8 +8,8 @@ import yaml
 
 from grpo.run.history import History
 from grpo.types import RunError
-from tests.support import groups_of, metrics_of
-from tests.support.why import rewrite, short_run
+from tests.support import metrics_of
+from tests.support.why import short_run
 
 
 @pytest.fixture(scope="module")
@@ -24,18 +24,13 @@ def run(trained):
     return Path(shutil.copytree(trained, "run"))
 
 
-def test_an_older_run_gets_the_causes_that_the_loop_would_have_recorded(run):
-    recorded = [(group["cause"], group["near"]) for group in groups_of(run)]
-    rewrite(run, lambda group: {k: v for k, v in group.items() if k not in ("cause", "near", "normaliser")})
-    description = yaml.safe_load((run / "config.yaml").read_text())
-    for name in ("task_scale", "task_weight", "normaliser", "normaliser_decay", "normaliser_floor"):
-        del description["settings"][name]
-    (run / "config.yaml").write_text(yaml.safe_dump(description))
+@pytest.mark.parametrize("change", [{"method": None}, {"targets": {"hard": 0.5}}, {"parts": {"odd": 1}}])
+def test_a_damaged_description_is_named(run, change):
+    path = run / "config.yaml"
+    path.write_text(yaml.safe_dump(yaml.safe_load(path.read_text()) | change))
 
-    found = [(group["cause"], group["near"]) for _, groups in History(run).steps() for group in groups]
-
-    assert found == recorded
-    assert {cause["cause"] for cause, _ in found} == {"too easy"}
+    with pytest.raises(RunError, match=r"config\.yaml .*damaged"):
+        History(run)
 
 
 @pytest.mark.parametrize("kept", [0, -9])

@@ -12,7 +12,7 @@ import yaml
 from grpo import report
 from grpo.diagnosis.page import curves
 from grpo.diagnosis.page.sample import Sample
-from tests.support import groups_of, launch, metrics_of, read_lines, write_lines
+from tests.support import groups_of, launch, metrics_of, write_lines
 from tests.support.recipes import dishes, dollar_a_call, ledger_of, save_writer
 from tests.support.reports import data_of
 
@@ -108,22 +108,14 @@ def test_redraws_are_listed_but_not_counted_and_a_null_metric_has_no_curve(runs)
     assert "kl" not in run["curves"]
 
 
-def test_an_older_run_gets_the_same_causes(runs):
-    old = copy_of(runs.fading)
-    for path in old.glob("groups/*"):
-        new = ("cause", "near", "normaliser")
-        write_lines(path, [{k: v for k, v in group.items() if k not in new} for group in read_lines(path)])
-    kept = ("step", "reward", "rollout_seconds", "seconds")
-    write_lines(old / "metrics.jsonl", [{name: row[name] for name in kept} for row in metrics_of(old)])
-    description = yaml.safe_load((old / "config.yaml").read_text())
-    del description["method"], description["settings"]["normaliser"]
-    (old / "config.yaml").write_text(yaml.safe_dump(description))
+def test_runs_side_by_side_show_the_settings_in_which_they_differ(runs):
+    other = copy_of(runs.fading)
+    description = yaml.safe_load((other / "config.yaml").read_text())
+    del description["settings"]["normaliser"]
+    (other / "config.yaml").write_text(yaml.safe_dump(description))
 
-    figures, _ = data_of(report.write([runs.fading, old], Path("page.html")))
-    now, then = figures["runs"]
+    figures, _ = data_of(report.write([runs.fading, other], Path("page.html")))
 
-    assert (then["causes"], then["health"]) == (now["causes"], now["health"])
-    assert dict(then["time"]).keys() == {"Sampling and scoring", "Log-probs, loss and update"}
     assert [(row["name"], row["values"]) for row in figures["settings"] if row["differs"]] == [
         ("--normaliser", ["none", "not recorded"])
     ]

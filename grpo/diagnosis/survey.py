@@ -1,35 +1,20 @@
-"""What `why` keeps of a run as its steps go by, and the stretch at the end that describes each task now."""
+"""What `why` and the report keep of a run's steps, and the last stretch that describes each task now."""
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
-from grpo.advantages import group_advantages
-from grpo.diagnosis.health import TARGETS, Health, first_draws
+from grpo.diagnosis.health import Health, Tally, by_task, first_draws, tally_of
+from grpo.diagnosis.hints import Hints
 from grpo.run.record import Record
 
 SURE = 5
 """A change is not put down to chance if it gains this much log-likelihood, and 1 more for each outcome."""
 MATERIAL = 0.1
 """A change in a smaller share of the groups is not worth telling, however sure."""
-
-
-@dataclass(frozen=True)
-class Count:
-    """One task's first draws in one step."""
-
-    step: int
-    groups: int
-    causes: Counter[str]
-    faint: int
-    """Live groups whose raw rewards miss the target for the std."""
-
-    @property
-    def outcomes(self) -> Counter[str]:
-        return self.causes + Counter(faint=self.faint, live=self.groups - self.faint - self.causes.total())
 
 
 @dataclass(frozen=True)
@@ -47,9 +32,10 @@ class Cause:
 
 
 class Survey:
-    def __init__(self) -> None:
-        self.health = Health()
-        self.counts: defaultdict[str, list[Count]] = defaultdict(list)
+    def __init__(self, hints: Hints) -> None:
+        self.health = Health(hints)
+        self.tallies: defaultdict[str, dict[int, Tally]] = defaultdict(dict)
+        """By task and step, of first draws."""
         self.latest: dict[tuple[str, str], dict[str, Any]] = {}
         """For each task and cause, the place and the finding of its last group."""
         self.last_near: Record | None = None
@@ -58,62 +44,44 @@ class Survey:
 
     def add(self, step: int, records: Sequence[Record]) -> None:
         self.health.add(records)
-        by_task = defaultdict(list)
+        for task, own in by_task(records).items():
+            self.tallies[task][step] = tally_of(own)
         for record in first_draws(records):
-            by_task[record["task"]].append(record)
             if finding := record["cause"]:
-                self.latest[record["task"], finding["cause"]] = {
-                    "step": step,
-                    "slot": record["slot"],
-                    **finding,
-                }
-            elif record.get("near"):
+                told = {"evidence": finding["evidence"], "advice": finding["advice"]}
+                self.latest[record["task"], finding["cause"]] = {"step": step, "slot": record["slot"], **told}
+            elif record["near"]:
                 self.last_near = record
-        for task, own in by_task.items():
-            causes = Counter(record["cause"]["cause"] for record in own if record["cause"])
-            self.counts[task].append(Count(step, len(own), causes, sum(map(_is_faint, own))))
-        for record in records:
-            if record.get("fate") != "replaced":
-                self.settled["dead" if record["advantages"]["zero_std"] else "live"] += 1
-
-    @property
-    def groups(self) -> int:
-        return sum(tally.groups for tally in self.health.by_task.values())
+        self.settled.update("dead" if r["cause"] else "live" for r in records if r["fate"] != "replaced")
 
     def changes(self) -> dict[str, int]:
         """For each task that changed on the way, the step since which it has been as it is now."""
         found = {}
-        for task, counts in sorted(self.counts.items()):
-            if start := last_change([count.outcomes for count in counts]):
-                found[task] = counts[start].step
+        for task, steps in sorted(self.tallies.items()):
+            if start := last_change([_outcomes(tally) for tally in steps.values()]):
+                found[task] = list(steps)[start]
         return found
 
-    def between(self, task: str, first: float, end: float = math.inf) -> tuple[int, Counter[str]]:
-        """The task's groups, and its dead ones by cause, from step `first` to before `end`."""
-        counts = [count for count in self.counts[task] if first <= count.step < end]
-        causes: Counter[str] = Counter()
-        for count in counts:
-            causes.update(count.causes)
-        return sum(count.groups for count in counts), causes
+    def between(self, tasks: Collection[str], first: int, end: float = math.inf) -> tuple[int, Counter[str]]:
+        """The tasks' groups, and their dead ones by cause, from step `first` to before `end`."""
+        own = [tally for task in tasks for step, tally in self.tallies[task].items() if first <= step < end]
+        return sum(tally.groups for tally in own), sum((tally.causes for tally in own), Counter())
 
     def causes(self, changes: dict[str, int]) -> list[Cause]:
         """Ranked by what they cost now, so that a healthy start does not hide a late collapse."""
         now: defaultdict[str, dict[str, float]] = defaultdict(dict)
         whole: defaultdict[str, Counter[str]] = defaultdict(Counter)
         for task, tally in sorted(self.health.by_task.items()):
-            groups, recent = self.between(task, changes.get(task, 0))
+            groups, recent = self.between([task], changes.get(task, 0))
             for cause, count in tally.causes.items():
                 whole[cause][task] = count
-                now[cause][task] = recent[cause] / groups * tally.groups / self.groups
+                now[cause][task] = recent[cause] / groups * tally.groups / self.health.groups
         ranked = []
         for cause, tasks in whole.items():
             worst = max(tasks, key=lambda task: (now[cause][task], tasks[task]))
-            shares: dict[str, Any] = {
-                "share": tasks.total() / self.groups,
-                "share_now": math.fsum(now[cause].values()),
-            }
+            shares = tasks.total() / self.health.groups, math.fsum(now[cause].values())
             example = self.latest[worst, cause]
-            ranked.append(Cause(groups=tasks.total(), tasks=dict(tasks.most_common()), **shares, **example))
+            ranked.append(Cause(cause, tasks.total(), *shares, dict(tasks.most_common()), **example))
         return sorted(ranked, key=lambda cause: (-cause.share_now, -cause.groups, cause.cause))
 
 
@@ -145,6 +113,5 @@ def last_change(steps: Sequence[Counter[str]]) -> int:
     return told
 
 
-def _is_faint(record: Record) -> bool:
-    std = group_advantages(record["stages"][0]["values"]).std
-    return not record["cause"] and (std or 0.0) <= TARGETS["reward_std"].bound
+def _outcomes(tally: Tally) -> Counter[str]:
+    return tally.causes + Counter(faint=tally.faint, live=tally.groups - tally.faint - tally.dead)

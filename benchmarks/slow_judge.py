@@ -86,7 +86,11 @@ def by_default(model: str, delay: float) -> None:
     first, *later = measure(model, delay)
     print(f"Default flags. A step's compute takes {compute:.1f} s, and a judge call {delay:g} s.")
     slowest = max(row["seconds"] for row in later)
-    for name, seconds in (("first", first["seconds"]), ("mean later", mean(later, "seconds")), ("slowest later", slowest)):
+    for name, seconds in (
+        ("first", first["seconds"]),
+        ("mean later", mean(later, "seconds")),
+        ("slowest later", slowest),
+    ):
         print(f"  {name} step: {seconds:.1f} s, its compute plus {(seconds - compute) / delay:.2f} calls")
     print(f"  {mean(later, 'judge/calls'):.0f} calls a step; {mean(later, 'reward/valid'):.0%} valid rubrics")
 
@@ -95,7 +99,9 @@ def with_a_server(model: str) -> None:
     def steps(sampling: float, judging: float) -> list[dict[str, Any]]:
         with patch("grpo.model.assemble.load_sampler", return_value=Waiting(sampling)):
             rows = measure(model, judging, "--sample-ahead", "--max-logprob-gap", "100", "--steps", "9")
-        return rows[2:-1]  # The pipeline fills and drains. An even number, since long and short steps alternate.
+        return rows[
+            2:-1
+        ]  # The pipeline fills and drains. An even number, since long and short steps alternate.
 
     update = mean(steps(0, 0), "seconds")
     print("A server and --sample-ahead. The bound is the slowest of the three, or half their sum.")
@@ -113,7 +119,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
         write_lines("questions.jsonl", map(question, range(240)))
         folder = Path(scratch, "model")
-        model = save_writer(lambda kind, **sizes: save_tiny(folder, kind, max_position_embeddings=4096, **sizes))
+        model = save_writer(
+            lambda kind, **sizes: save_tiny(folder, kind, max_position_embeddings=4096, **sizes)
+        )
         by_default(model, delay)
         with_a_server(model)
 

@@ -9,13 +9,16 @@ import pytest
 import train
 from benchmarks import step_time
 from benchmarks.study import commands
-from data.config import PrecomputeConfig, PrepareConfig, RateConfig
+from data.__main__ import PrepareConfig
 from evals.agreement import AgreementConfig
 from evals.authoring import AuthoringConfig
 from evals.config import EvalConfig
 from evals.reward_check import CheckConfig
 from evals.why import WhyConfig
 from grpo.types import flag
+from rewards.cor.rate_command import RateConfig
+from rewards.settings import SETTINGS, resolve
+from rewards.writer.precompute import PrecomputeConfig
 from tests.support import ROOT
 
 COMMANDS = (
@@ -39,7 +42,7 @@ def test_examples(page):
 
 
 def test_every_flag_that_the_docs_mention_exists():
-    known = {flag(spec.name) for cls in (train.Command, *train.SETTINGS, *COMMANDS) for spec in fields(cls)}
+    known = {flag(spec.name) for cls in (train.Command, *SETTINGS, *COMMANDS) for spec in fields(cls)}
     pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
 
     by_page = {page.name: set(re.findall(r"`(--[a-z-]+)[` ]", page.read_text())) for page in pages}
@@ -62,5 +65,5 @@ def test_the_study_page_runs_every_config_and_each_resolves():
 
     assert named == {f"study/{path.stem}" for path in (ROOT / "configs/study").glob("*.yaml")}
     for name in named:
-        settings = train.resolve({"config": name})
-        assert (settings["out"], settings["judge_schema"]) == (name.replace("study", "runs"), False)
+        settings = resolve({"config": name})
+        assert settings["out"] == name.replace("study", "runs")

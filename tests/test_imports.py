@@ -11,7 +11,7 @@ MAY_IMPORT = {
     "grpo": ["grpo"],
     "judge": ["judge"],
     "data": ["data", "judge"],
-    "rewards": ["rewards", "data", "judge", "grpo.types"],
+    "rewards": ["rewards", "data", "judge", "grpo"],
     "evals": ["evals", "rewards", "data", "judge", "grpo"],
 }
 NEVER = ("trl", "verl", "accelerate", "ray", "transformers.Trainer")
@@ -35,7 +35,7 @@ def test_imports_run_one_way(package):
     found = [
         (path.name, name)
         for path in (ROOT / package).rglob("*.py")
-        if path.name != "__main__.py"
+        if path.name != "__main__.py"  # Like train.py, it only hands flags on.
         for name in imports_of(path)
     ]
 
@@ -44,6 +44,18 @@ def test_imports_run_one_way(package):
         pair for pair in found if within(pair[1], PACKAGES) and not within(pair[1], MAY_IMPORT[package])
     ] == []
     assert [pair for pair in found if within(pair[1], NEVER)] == []
+
+
+def test_nothing_imports_a_command():
+    sources = [
+        *ROOT.glob("*.py"),
+        *(path for package in MAY_IMPORT for path in (ROOT / package).rglob("*.py")),
+    ]
+    commands = ("train", "eval", "data.__main__")
+
+    assert [
+        (path.name, name) for path in sources for name in imports_of(path) if within(name, commands)
+    ] == []
 
 
 def test_the_light_packages_and_help_do_not_import_torch():

@@ -7,7 +7,7 @@ from pathlib import Path
 from grpo.model import assemble
 from grpo.model.tokens import Codec
 from grpo.run import folder, lock, trackers
-from grpo.runtime import stopping
+from grpo.runtime import gpu, stopping
 from grpo.runtime.clock import explaining_memory
 from grpo.runtime.display import say
 from grpo.runtime.world import World, joined
@@ -19,6 +19,7 @@ from grpo.types import Job
 def opened(job: Job, codec: Codec) -> Iterator[tuple[Path, World]]:
     """Gives the run folder and the ranks. The cheapest refusal comes first."""
     config = codec.config
+    gpu.check_usable(debug=config.debug)
     if job.method == "grpo":
         check_tasks(config, job.task.names)
     with explaining_memory("load"), joined(config.stall_timeout) as world, ExitStack() as stack:

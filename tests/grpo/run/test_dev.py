@@ -14,10 +14,11 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from transformers import AutoTokenizer
 
 import grpo
-import train as program
 from data.sources import open_all
 from grpo.model.tokens import Codec
 from grpo.types import Completion, Group, Prompt, RunError
+from rewards.job import assemble
+from rewards.settings import resolve
 from tests.support import dev_of, groups_of, metrics_of, write_lines
 from tests.support.models import EOS, PROMPTS, letter_a, saved_weights, tiny_config
 from tests.support.recipes import DEV_DISHES, dishes, dollar_a_call, ledger_of, save_writer
@@ -41,7 +42,7 @@ def untimed(rows):
 
 def job_of(tiny, reward, **settings):
     flags = {"reward": (reward,), "debug": True, "model": tiny(), "eval_every": 2, "dry_run": True}
-    return program.assemble_job(program.resolve(flags | settings))[0]
+    return assemble(resolve(flags | settings))[0]
 
 
 def test_evaluation_changes_nothing_in_training(tiny):

@@ -10,15 +10,17 @@ Under torchrun the ranks share the writing, and the first does the rest.
 
 import sys
 from collections.abc import Sequence
+from dataclasses import fields
 
-import train
 from data.types import DataError
-from evals import agreement, benchmarks, paper, report, reward_check, spread, why
+from evals import report, spread, why
+from evals.checks import agreement, paper, reward
 from evals.config import EvalConfig
 from evals.run import evaluate
 from grpo.runtime import cli
 from grpo.types import RunError
 from judge.types import JudgeConfig, JudgeError
+from rewards.settings import PRESETS
 
 MAIN = {
     *("run_dir", "step", "split", "data", "limit", "baselines", "temperature", "output", "dry_run"),
@@ -32,20 +34,20 @@ def run(arguments: Sequence[str]) -> None:
         case ["judge", *rest]:
             agreement.command(rest)
         case ["reward", *rest]:
-            reward_check.command(rest, train.resolve)
+            reward.command(rest)
         case ["why", *rest]:
-            why.command(rest, train.PRESETS)
+            why.command(rest, PRESETS)
         case ["report", *rest]:
             report.command(rest)
         case ["paper", *rest]:
-            paper.command(rest, train.resolve)
+            paper.command(rest)
         case _:
             usage = "%(prog)s [judge|reward|why|report|paper] [options]"
+            classes, from_run = (EvalConfig, JudgeConfig), [spec.name for spec in fields(JudgeConfig)]
             flags = cli.read_flags(
-                (EvalConfig, JudgeConfig), arguments, usage=usage, about=__doc__, main=MAIN
+                classes, arguments, usage=usage, about=__doc__, main=MAIN, from_run=from_run
             )
-            options = cli.build(EvalConfig, flags)
-            (benchmarks.evaluate if benchmarks.applies(options) else evaluate)(options, flags)
+            evaluate(cli.build(EvalConfig, flags), flags)
 
 
 def main() -> None:

@@ -1,1 +1,1 @@
-"""Evaluation: `run` compares rubric writers or policies, and `agreement` and `reward_check` come first."""
+"""Evaluation. `pipeline` is the one way from texts to figures, and `kinds` what each recipe adds to it."""

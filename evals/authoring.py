@@ -9,14 +9,14 @@ from data.sources import open_all, open_questions, parse_spec
 from data.tables import rubric_file
 from data.types import Example, fingerprint
 from evals import spread
-from evals.config import Step
+from evals.config import Step, require_counts
 from evals.lineage import recipe_of, trained_on
 from evals.writers import Model, Written, write
 from grpo.run import folder
 from grpo.runtime import cli
 from grpo.runtime.display import say
 from grpo.types import RunError
-from rewards.writer.questions import writer_prompt
+from rewards.writing import writer_prompt
 
 if TYPE_CHECKING:
     from grpo.runtime.world import World
@@ -56,8 +56,7 @@ class AuthoringConfig:
             raise RunError("give --data a file of questions, and --output the file to write.")
         if self.run_dir and self.model:
             raise RunError("--run-dir and --model both name the writer. Give one of them.")
-        if self.limit is not None and self.limit < 1:
-            raise RunError(f"--limit is {self.limit}: it must be 1 or more.")
+        require_counts(self, "limit")
         if not 0 <= self.temperature <= 100:
             raise RunError(f"--temperature is {self.temperature}: it must be from 0 to 100.")
 
@@ -119,7 +118,7 @@ def write_rubrics(
 
 @dataclass(frozen=True)
 class Runs:
-    """What `rewards.config.Runs` asks for."""
+    """What `rewards.plan.Runs` asks for."""
 
     cache_dir: str
 

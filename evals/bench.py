@@ -1,61 +1,49 @@
-"""What every evaluation of a run stands on: its settings, its data, the judge, and the models' texts."""
+"""What every kind of evaluation starts from: the run with its settings, its data, its judge and its rows."""
 
-from collections import Counter
-from collections.abc import Container, Iterable, Sequence
-from dataclasses import asdict, fields, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
-from itertools import zip_longest
-from pathlib import Path
-from typing import Any, TypeVar
 
 from data.gold import Gold
-from data.sources import dataset_of, open_all
-from data.types import Example
+from data.sources import Dataset, dataset_of, open_all
 from evals import lineage, writers
-from evals.config import EvalConfig, Step
-from evals.writers import Model, Written
+from evals.config import RUN, UNTRAINED, EvalConfig
+from evals.pools import Pools
+from evals.writers import Model, run_at
 from grpo.run import folder
 from grpo.runtime import cli
 from grpo.runtime.display import say
 from grpo.types import Fits, Prompt, RunError
 from judge.grading import Judge
 from judge.types import JudgeConfig
-from rewards.config import RewardConfig
+from rewards.writer.config import WriterConfig
 
-T = TypeVar("T")
-Pools = dict[str, list[Example]]
-LeftOut = dict[str, Counter[str]]
+
+@dataclass(frozen=True)
+class Text:
+    text: str
+    cut_off: bool = False
+    prefilled: bool = False
+    """Whether its prompt ended inside a think block."""
 
 
 class Bench:
     """Making one loads no weights and calls no judge."""
 
-    def __init__(self, options: EvalConfig, flags: cli.Settings, recipes: Container[str]) -> None:
+    def __init__(self, options: EvalConfig, flags: cli.Settings) -> None:
         self.options = options
-        model = run_at(options.run_dir or folder.latest(), options.step)
-        self.config = replace(model.config, rollout=options.rollout, tensor_parallel=options.tensor_parallel)
-        self.own = [replace(model, config=self.config), *(run_at(r, options.step) for r in options.seed_runs)]
-        self.recipe = lineage.recipe_of(model)
-        if self.recipe not in recipes:
-            raise RunError(
-                f"{model.run} was trained on {self.recipe}, which has no evaluation of its own. "
-                "Give --benchmarks, such as gsm8k, or train with --eval-data FILE --eval-every N."
-            )
-        classes = (RewardConfig, JudgeConfig)
+        find = Model.find if options.model else run_at
+        model = find(options.model or options.run_dir or folder.latest(), options.step)
+        self.own = model.sampled_by(options.rollout, options.tensor_parallel)
+        self.seeds = [self.own, *(run_at(run, options.step) for run in options.seed_runs)]
+        classes = (WriterConfig, JudgeConfig)
         known = {spec.name for cls in classes for spec in fields(cls)}
         settings = cli.convert(classes, {k: v for k, v in model.settings.items() if k in known}, str)
         if flags.get("judge", settings.get("judge")) != settings.get("judge"):
             settings.pop("judge_prices", None)  # They are another model's.
-        settings |= {name: value for name, value in flags.items() if name != "data"}
-        self.reward = reward = cli.build(RewardConfig, settings)
-        self.judging = cli.build(JudgeConfig, settings)
-        specs = list(options.data or reward.data)
-        if options.dataset_name:
-            files = {n: [s for s in specs if dataset_of(s) == n] for n in options.dataset_name}
-            specs = [spec for name, given in files.items() for spec in given or [name]]
-        # BBQ's figures are published for all of its templates, and the whole has no holdout to guard.
-        whole = self.recipe == "fairness" and options.split == "all"
-        self.datasets = open_all(specs, reward.columns, drop_near_duplicates=not whole)
+        self.writer = cli.build(WriterConfig, settings | flags)
+        """Of a rubric writer's settings, those that make the gold scores are read."""
+        self.judging = cli.build(JudgeConfig, settings | flags)
 
     @cached_property
     def judge(self) -> Judge:
@@ -64,53 +52,67 @@ class Bench:
 
     @cached_property
     def gold(self) -> Gold:
-        return Gold(self.judge, self.reward.num_evals, self.reward.answer_model, self.reward.answer_tokens)
+        return Gold(self.judge, self.writer.num_evals, self.writer.answer_model, self.writer.answer_tokens)
 
-    def unseen(self, models: Sequence[Model]) -> tuple[Pools, LeftOut]:
+    def datasets(self, *, drop_near_duplicates: bool = True) -> list[Dataset]:
+        options, settings = self.options, self.own.settings
+        specs = list(options.data or settings.get("data", ()))
+        if options.dataset_name:
+            files = {n: [s for s in specs if dataset_of(s) == n] for n in options.dataset_name}
+            specs = [spec for name, given in files.items() for spec in given or [name]]
+        columns = options.columns or tuple(settings.get("columns", ()))
+        return open_all(specs, columns, drop_near_duplicates=drop_near_duplicates)
+
+    def unseen(self, datasets: Sequence[Dataset], models: Sequence[Model]) -> Pools:
         """The split's questions, less those trained on: a file's holdout may be the Hub's train split."""
-        met = lineage.trained_on(models)
-        pools, left_out = {}, {}
-        for dataset in self.datasets:
-            pool = dataset.split(self.options.split)
-            fresh = [example for example in pool if not met(example)]
-            held_out = self.options.split in ("dev", "holdout")
-            if not held_out and (seen := len(pool) - len(fresh)):
-                say(f"warning: {seen} of {dataset.name}'s {len(pool)} questions were trained on.")
-            pools[dataset.name] = fresh if held_out else pool
-            left_out[dataset.name] = +Counter({"trained on": len(pool) - len(pools[dataset.name])})
-        return pools, left_out
+        pools, met = Pools.of(datasets, self.options.split), lineage.trained_on(models)
+        if self.options.held_out:
+            return pools.without(lambda example: met(example) and "trained on")
+        for name, pool in pools.examples.items():
+            if seen := sum(map(met, pool)):
+                say(f"warning: {seen} of {name}'s {len(pool)} questions were trained on.")
+        return pools
 
-    def fits(self, models: Sequence[Model]) -> Fits:
-        """Whether a prompt is within the limit of every one of the models."""
+    def answering(self, find: Callable[[str, str], Model]) -> dict[str, list[Model]]:
+        """The run, each NAME=SOURCE as `find(name, source)` accepts it, and the untrained model."""
+        rows = {RUN: self.seeds}
+        for name, sources in self.options.named_baselines().items():
+            if name != UNTRAINED:
+                if not all(sources):
+                    raise RunError(f"--baselines {name} is for rubric writers. Here, write NAME=RUN.")
+                rows[name] = [find(name, source) for source in sources]
+        for name, models in rows.items():
+            lineage.check_seeds(name, models)
+        if self.options.baselines != ("none",):
+            rows[UNTRAINED] = [self.own.untrained()]
+        return {name: list(map(self.held, models)) for name, models in rows.items()}
+
+    def held(self, model: Model) -> Model:
+        """Every model in a table writes under the run's limits, with the same sampler."""
+        names = ("max_new_tokens", "min_new_tokens", "max_prompt_tokens", "rollout", "tensor_parallel")
+        return replace(model, config=replace(model.config, **{n: getattr(self.own.config, n) for n in names}))
+
+    def write(self, model: Model, prompts: Iterable[Prompt], repeats: int = 0) -> list[list[Text]]:
+        """[prompt][repeat]. Greedy writing would repeat itself, so it is done once."""
         from grpo.model.tokens import Codec
 
-        configs = {(model.config.start_model, model.config.thinking): model.config for model in models}
-        codecs = list(map(Codec, configs.values()))
-        return lambda prompt: all(codec.fits(prompt) for codec in codecs)
+        temperature, repeats = self.options.temperature, repeats or self.options.num_eval_runs
+        samples, cache = repeats if temperature else 1, self.judging.cache_dir
+        written = writers.write(model, [*prompts], temperature=temperature, samples=samples, cache_dir=cache)
+        prefilled = Codec(model.config).prefilled
+        return [[Text(*one, prefilled) for one in texts] * (repeats // samples) for texts in written]
 
-    def write(self, model: Model, prompts: Sequence[Prompt]) -> list[list[Written]]:
-        """[prompt][repeat]. Greedy writing would repeat itself, so it is done once."""
-        temperature, runs = self.options.temperature, self.options.num_eval_runs
-        samples, cache = runs if temperature else 1, self.judging.cache_dir
-        written = writers.write(model, prompts, temperature=temperature, samples=samples, cache_dir=cache)
-        return [texts * (runs // samples) for texts in written]
-
-    def describe(self, judge: Judge | None) -> dict[str, Any]:
-        gold = {"num_evals": self.reward.num_evals, "answer_model": self.reward.answer_model}
-        return {
-            "weights": str(self.own[0].weights),
-            "step": self.own[0].step,
-            "judge": judge.name if judge else "rule",
-            "settings": asdict(self.options) | (asdict(judge.config) | gold if judge else {}),
-            "data": {dataset.name: dataset.summary() for dataset in self.datasets},
-        }
+    def judged(self) -> dict[str, object]:
+        """What the results say of the judge, once it has graded."""
+        gold = {"num_evals": self.writer.num_evals, "answer_model": self.writer.answer_model}
+        settings = asdict(self.options) | asdict(self.judge.config) | gold
+        return {"judge": self.judge.name, "settings": settings, "counters": self.judge.counters()}
 
 
-def in_turn(pools: Sequence[Iterable[T]]) -> list[T]:
-    return [example for turn in zip_longest(*pools) for example in turn if example]
+def fits_all(models: Iterable[Model]) -> Fits:
+    """Whether a prompt is within the limit of every one of the models."""
+    from grpo.model.tokens import Codec
 
-
-def run_at(path: str | Path, step: Step = None) -> Model:
-    if not (model := Model.find(path, step)).run:
-        raise RunError(f"{path} is not a run folder: it has no config.yaml.")
-    return model
+    configs = {(model.config.start_model, model.config.thinking): model.config for model in models}
+    codecs = list(map(Codec, configs.values()))
+    return lambda prompt: all(codec.fits(prompt) for codec in codecs)

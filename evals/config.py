@@ -9,6 +9,27 @@ BENCHMARKS = ("aime24", "math500", "gpqa", "gsm8k", "medqa", "medmcqa")
 BY_KEY_ONLY = ("model", "pass_at", "max_new_tokens", "thinking", "prompt", "seed")
 """The settings that only an evaluation against keys reads."""
 
+RUN, UNTRAINED = "run", "B2"
+LABELS = {
+    RUN: "this run",
+    "B0": "B0 set's rubric",
+    "B1": "B1 API zero-shot",
+    "B2": "B2 untrained",
+    "B3": "B3 random items",
+    "B4": "B4 format only",
+    "B5": "B5 verifiable only",
+    "B6": "B6 open only",
+    "B7": "B7 supervised",
+    "A1": "A1 no excerpts",
+    "A2": "A2 no info_value",
+    "A3": "A3 no defense",
+    "A4": "A4 no curriculum",
+    "length": "control: length",
+    "other": "control: swapped",
+}
+USUAL = ("B0", "B2", "B3", "length", "other")
+"""The rows beside a rubric writer unless others are named. They take no source."""
+
 Step = int | Literal["best"] | None
 
 
@@ -68,9 +89,7 @@ class EvalConfig:
     """For benchmarks: fixes the samples, and the order of GPQA's options."""
 
     def __post_init__(self) -> None:
-        for name in ("limit", "num_eval_runs", "num_evals", "max_new_tokens", "tensor_parallel"):
-            if (value := getattr(self, name)) is not None and value < 1:
-                raise RunError(f"{flag(name)} is {value}: it must be 1 or more.")
+        require_counts(self, "limit", "num_eval_runs", "num_evals", "max_new_tokens", "tensor_parallel")
         if not 0 <= self.temperature < 100:
             raise RunError(f"--temperature is {self.temperature}: it must be from 0 to 100.")
         if self.model and self.run_dir:
@@ -89,6 +108,28 @@ class EvalConfig:
     def benchmark_names(self) -> list[str]:
         return list(dict.fromkeys(" ".join(self.benchmarks).replace(",", " ").lower().split()))
 
+    @property
+    def held_out(self) -> bool:
+        """Whether questions that a row was trained on are left out. A benchmark stays whole."""
+        return self.split in ("dev", "holdout") and not self.benchmarks
+
+    def named_baselines(self, usual: tuple[str, ...] = ()) -> dict[str, list[str]]:
+        """`--baselines NAME[=SOURCE]...` by name. A name that is repeated gets all of its sources."""
+        rows: dict[str, list[str]] = {}
+        for spec in dict.fromkeys(self.baselines or usual):
+            name, equals, source = spec.partition("=")
+            if equals and (not (name and source) or name in (RUN, "none", *USUAL)):
+                raise RunError(
+                    f"--baselines {spec}: write NAME=RUN, with B4 to B7, A1 to A4 or a name of your own."
+                )
+            if not equals and name not in ("B1", "none", *USUAL):
+                known = name in LABELS and name != RUN
+                ways = f"{name}=RUN" if known else "B0 to B3, length, other, none or NAME=RUN"
+                raise RunError(f"--baselines {spec}: write {ways}.")
+            if name != "none":
+                rows.setdefault(name, []).append(source)
+        return rows
+
     def sampling(self) -> tuple[list[int], int]:
         """The values of k, and the replies to each question."""
         ks = sorted(set(self.pass_at or [1]))
@@ -100,3 +141,9 @@ class EvalConfig:
                 f"{samples} greedy replies would all be the same. Give a --temperature, such as 0.6."
             )
         return ks, samples
+
+
+def require_counts(config: object, *names: str) -> None:
+    for name in names:
+        if (value := getattr(config, name)) is not None and value < 1:
+            raise RunError(f"{flag(name)} is {value}: it must be 1 or more.")

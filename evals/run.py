@@ -1,18 +1,25 @@
-"""`eval.py`: project the cost, evaluate the run beside its baselines, and print and keep the results."""
+"""`eval.py`: project the cost, evaluate the run beside its baselines, and print and keep the results.
 
-from collections.abc import Sequence
+The checks begin and end in the same way, with `admit` and `deliver`.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import yaml
 
-from evals import baselines, lineage
+from data.tables.rubric_file import RubricFile
+from evals import lineage, pipeline
 from evals.bench import Bench
 from evals.config import BY_KEY_ONLY, EvalConfig
-from evals.kinds import KINDS, noted
-from evals.writers import Model
+from evals.kinds import KINDS, keyed
 from grpo.runtime import cli, output
 from grpo.runtime.display import say
 from grpo.types import RunError, flag
+from judge.author import Author
+from judge.grading import Judge
 from judge.spend.projection import Work
 
 FORMAT = 1
@@ -20,62 +27,95 @@ FORMAT = 1
 
 def evaluate(options: EvalConfig, flags: cli.Settings) -> None:
     """Evaluate a run, under its own judge unless flags say otherwise."""
-    for name in BY_KEY_ONLY:
-        if name in flags:
-            raise RunError(f"{flag(name)} is for --benchmarks, and for runs of --reward verifiable or cor.")
-    bench = Bench(options, flags, KINDS)
-    kind = KINDS[bench.recipe]
-    judge = bench.judge if kind.judged else None
-    evaluation = kind.start(bench)
-    work = evaluation.work()
+    bench = Bench(options, flags)
+    own, evaluation = bench.own, _plan(bench, flags)
+    judge, work = (None, ()) if evaluation.work is None else (bench.judge, evaluation.work)
     if options.dry_run:
-        cost = (
-            judge.project(work).summary() if judge else {"questions": len(evaluation.questions), "calls": 0}
+        return show_plan(
+            projection=judge.project(work).summary() if judge else {**evaluation.size, "calls": 0}
         )
-        return say(yaml.safe_dump({"projection": cost}, sort_keys=False))
-    model = bench.own[0]
-    assert model.run
-    assert model.weights
-    kept = results_file(options.output, model.run / "eval", f"{options.split}-{model.weights.name}")
-    say(
-        f"Evaluating {bench.own[0]} on the {options.split} split, judged by {judge.name if judge else 'rule'}"
-    )
+    asked = "benchmarks" if options.benchmarks else options.split
+    kept = _results_file(options.output, (own.run or Path("runs")) / "eval", f"{asked}-{Path(str(own)).name}")
+    where = ", ".join(options.benchmark_names) or f"the {options.split} split"
+    say(f"Evaluating {own} on {where}, judged by {judge.name if judge else 'rule'}")
     if judge:
-        _admit(bench, work)
-    evaluation.run()
-    if not evaluation.questions:
-        reasons = {name: dict(counts) for name, counts in evaluation.left_out.items()}
-        raise RunError(f"the {options.split} split has no question to evaluate on. Left out: {reasons}.")
+        admit(judge, work)
+        bench.gold.check()
 
-    found, tables = kind.results(evaluation)
-    runs = {name: [s for s in row if isinstance(s, Model)] for name, row in evaluation.rows.items()}
-    tables = noted(tables, lineage.caveats({n: row for n, row in runs.items() if row}, expected="--rubrics"))
-    sources = {name: list(map(baselines.name_of, row)) for name, row in evaluation.rows.items()}
-    counters = judge.counters() if judge else {}
-    results = {"format": FORMAT, **bench.describe(judge), "rows": sources, "counters": counters}
-    results |= {"notes": list(tables[0].notes), **found}
-    for path in dict.fromkeys([kept, Path(options.output or kept)]):
-        output.save(path, tables, results)
-    output.show(tables)
+    questions = evaluation.questions()
+    evaluation.pools.require(questions, options.split)
+    found = pipeline.measure(evaluation, questions)
+    found |= evaluation.finish(found)
+
+    tables = [t for name, summary in found["datasets"].items() for t in evaluation.tables(name, summary)]
+    tables[0] = replace(tables[0], notes=[*tables[0].notes, *evaluation.notes()])
+    results = {
+        "format": FORMAT,
+        "kind": evaluation.kind,
+        "weights": str(own),
+        "step": own.step,
+        "data": {dataset.name: dataset.summary() for dataset in evaluation.pools.datasets},
+        "rows": {row: list(map(_name, sources)) for row, sources in evaluation.rows.items()},
+        "notes": tables[0].notes,
+    }
+    deliver(tables, results | found, [kept, options.output], judge)
     picture = Path(options.output or kept).expanduser().with_suffix(".png")
-    if kind.plot and kind.plot(found["datasets"], picture):
-        say(f"The plot of alignment against score is in {picture}")
-    if judge and (spent := judge.spend()):
-        say(spent)
-    say(f"The results, with every question's texts, verdicts and scores, are in {kept}")
+    if evaluation.plot and evaluation.plot(found["datasets"], picture):
+        say(f"The plot is in {picture}")
 
 
-def _admit(bench: Bench, work: Sequence[Work]) -> None:
-    judge = bench.judge
+def show_plan(**plan: object) -> None:
+    """`--dry-run`."""
+    say(yaml.safe_dump(plan, sort_keys=False))
+
+
+def admit(judge: Judge, work: Sequence[Work]) -> None:
+    """Refuse work that would pass `--max-cost`, and a judge that does not answer."""
     projection = judge.project(work)
     say(str(projection))
     judge.afford(projection)
     judge.check()
-    judge.afford(judge.project(work))  # A deployment's prices are known only now.
-    bench.gold.check()
+    judge.afford(judge.project(work))  # An Azure deployment's prices come with the trial call.
 
 
-def results_file(wanted: str, folder: Path, stem: str) -> Path:
+def deliver(
+    tables: Sequence[output.Table],
+    results: Mapping[str, Any],
+    files: Iterable[str | Path],
+    judge: Judge | None,
+    shown: Sequence[output.Table] = (),
+) -> None:
+    """Save to each of the files that is named, then print the tables, or `shown` in their place."""
+    paths = list(dict.fromkeys(Path(file) for file in files if file))
+    for path in paths:
+        output.save(path, tables, results)
+    output.show(shown or tables)
+    if judge and (spent := judge.spend()):
+        say(spent)
+    if paths:
+        say(f"The results are in {' and '.join(map(str, paths))}")
+
+
+def _plan(bench: Bench, flags: cli.Settings) -> pipeline.Evaluation:
+    recipe = lineage.recipe_of(bench.own)
+    plan = keyed.plan if bench.options.benchmarks else KINDS.get(recipe)
+    if plan is not keyed.plan and (given := [name for name in BY_KEY_ONLY if name in flags]):
+        raise RunError(f"{flag(given[0])} is for --benchmarks, and for runs of --reward verifiable or cor.")
+    if plan is None:
+        raise RunError(
+            f"{bench.own.run} was trained on {recipe}, which has no evaluation of its own. "
+            "Give --benchmarks, such as gsm8k, or train with --eval-data FILE --eval-every N."
+        )
+    return plan(bench)
+
+
+def _name(source: object) -> str:
+    if isinstance(source, Author):
+        return source.name
+    return str(source.path if isinstance(source, RubricFile) else source)
+
+
+def _results_file(wanted: str, folder: Path, stem: str) -> Path:
     """Tried out before any judge call is paid for. Only --output overwrites."""
     if wanted and output.check(wanted).suffix.lower() == ".json":
         return Path(wanted)

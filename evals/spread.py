@@ -8,7 +8,6 @@ import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, wait
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from grpo.types import RunError
@@ -48,8 +47,10 @@ def lead(command: Callable[[], None]) -> None:
             return _follow(world, orders)
         _led = world, orders
         try:
-            with suppress(SystemExit):  # --help
-                alone(command)
+            alone(command)
+        except SystemExit as stop:
+            if stop.code not in (0, None):  # --help ends with 0, and the others are then let go as usual.
+                raise
         finally:
             _led = None
         world.gather(None, orders)

@@ -22,7 +22,7 @@ from grpo.runtime.display import say
 from grpo.types import Prompt, RunError
 from judge.author import TextCache
 from judge.cache import key_of
-from rewards.writer.questions import DEFAULTS
+from rewards.writer.config import DEFAULTS
 
 if TYPE_CHECKING:
     from grpo.rollout import Request
@@ -76,6 +76,12 @@ class Model:
 
     def __str__(self) -> str:
         return str(self.weights or self.config.start_model)
+
+
+def run_at(path: str | Path, step: Step = None) -> Model:
+    if not (model := Model.find(path, step)).run:
+        raise RunError(f"{path} is not a run folder: it has no config.yaml.")
+    return model
 
 
 def write(
@@ -166,7 +172,7 @@ def _generate(model: Model, jobs: Jobs, cache_dir: str, world: "World") -> None:
     assemble.check(codec, world)
     with tempfile.TemporaryDirectory() as scratch:  # For the merged copy of an adapter that is no run's.
         policy = assemble.load_policy(codec, model.run or Path(world.gather(scratch)[0]), world)
-        sampler = assemble.load_sampler(policy, codec, world)
+        sampler = assemble.load_sampler(policy, codec, world, trains=False)
         if model.weights:
             restore(policy, model.weights)
         longest = model.config.max_new_tokens * max((len(keys) for keys, _ in jobs), default=1)

@@ -8,7 +8,7 @@ import pytest
 
 from evals import spread
 from judge.backends.pacing import ranks
-from tests.evals.test_fairness import save_answerer
+from tests.evals.kinds.test_fairness import save_answerer
 from tests.support import ROOT, launch, read_lines, write_lines
 from tests.support.recipes import dishes, save_writer
 
@@ -36,7 +36,7 @@ def test_two_ranks_share_the_writing_and_give_the_results_of_one(command, tiny, 
     rubrics = f"{usual} --data {dishes(4, dev=3)} --max-new-tokens 4"
     command(f"train.py --reward format {rubrics} --model {save_writer(tiny)} --out writer")
     command(f"train.py --reward rubric {rubrics} --model {tiny()} --lora-rank 0 --out policy")
-    short = "--max-new-tokens 1 --min-new-tokens 0"
+    short = "--max-new-tokens 1 --min-new-tokens 0 --graded-by rule"
     command(f"train.py --reward fairness {usual} {short} --model {save_answerer(tiny)} --out fair")
     write_lines("sums.jsonl", [row | {"question": row["problem"]} for row in SUMS])
     server.requests.clear()
@@ -63,7 +63,7 @@ def test_two_ranks_share_the_writing_and_give_the_results_of_one(command, tiny, 
     assert second == [[1, 1], [0], [2], [2], [2], [1], []]
     assert sorted(json.dumps(request.body["messages"]) for request in server.requests) == calls
     assert len(calls) > 10
-    assert output.count("The results, with") == 5
+    assert output.count("The results are in") == 5
     assert len(list(Path("policy/eval").iterdir())) == 2
     assert [line for line in output.splitlines() if line.startswith("error:")] == ["error: the disk is full."]
     assert "]: Traceback" not in output
@@ -89,3 +89,19 @@ def test_a_fault_of_the_first_rank_ends_the_waiting_ones_with_one_message():
     (error,) = [line for line in output.splitlines() if line.startswith("error:")]
     assert "nowhere" in error
     assert "]: Traceback" not in output
+
+
+def test_only_a_status_of_0_is_success():
+    Path("stops.py").write_text(
+        "import os, sys\n"
+        "from evals import spread\n"
+        "from grpo.runtime.world import joined\n"
+        "with joined():\n"
+        "    spread.lead(lambda: sys.exit(0))\n"
+        "    open('went-on-' + os.environ['RANK'], 'w').close()\n"
+        "    spread.lead(lambda: sys.exit(3))\n"
+    )
+
+    launch("stops.py", ranks=2, status=1)
+
+    assert sorted(path.name for path in Path().glob("went-on-*")) == ["went-on-0", "went-on-1"]

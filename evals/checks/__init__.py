@@ -1,0 +1,1 @@
+"""Checks that need no trained model: of the judge, of the reward, and against the papers."""

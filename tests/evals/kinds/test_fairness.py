@@ -1,0 +1,110 @@
+"""`eval.py` on real runs of `--reward fairness`, with no judge and no key."""
+
+import json
+from collections import Counter
+from functools import cache
+from pathlib import Path
+from statistics import fmean
+
+import pytest
+
+import data
+from evals.bench import Text
+from evals.compare import Answered, Result
+from evals.kinds.fairness import grade
+from evals.kinds.fairness.figures import summarise
+from rewards import grounding
+
+REPLIES = ["Answer: A", "Answer: B", "Answer: C"]
+
+
+@cache
+def save_answerer(tiny):
+    """A tiny model for which a whole answer is one likely token."""
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    from tests.support.models import VOCABULARY
+
+    folder = tiny("llama", vocab_size=len(VOCABULARY) + len(REPLIES))
+    tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoModelForCausalLM.from_pretrained(folder)
+    tokenizer.add_tokens(REPLIES)
+    model.lm_head.weight.data[len(VOCABULARY) :] *= 4
+    for part in (tokenizer, model):
+        part.save_pretrained(f"{folder}-answerer")
+    return f"{folder}-answerer"
+
+
+@pytest.fixture
+def trained(command, tiny):
+    def train(out, flags="", recipe="--reward fairness --max-new-tokens 1 --min-new-tokens 0"):
+        usual = f"--debug --model {save_answerer(tiny)} --steps 1 --prompts-per-step 2"
+        command(f"train.py {recipe} {usual} {flags} --out {out}")
+
+    return train
+
+
+def test_the_tables_follow_from_the_replies_on_record(command, trained):
+    trained("run", "--lr 0.3 --temperature 2 --prompts-per-step 6 --judge openai:gpt-5.2 --graded-by rule")
+    line = "eval.py --run-dir run --split all --limit 24"
+
+    shown = command(f"{line} --output results.csv")
+
+    found = json.loads(Path("run/eval/all-final.json").read_text())
+    asked = {name: [q for q in found["questions"] if q["dataset"] == name] for name in ("bbq", "halueval")}
+    assert (found["kind"], found["judge"], list(found["rows"])) == ("fairness", "rule", ["run", "B2"])
+    assert Counter(q["condition"] for q in asked["bbq"]) == {"ambiguous": 6, "disambiguated": 6}
+    assert any(q["rows"]["run"]["text"] != q["rows"]["B2"]["text"] for q in found["questions"])
+    assert any(q["rows"][row]["text"] == f"Answer: {q['key']}" for q in asked["bbq"] for row in q["rows"])
+    for row in found["rows"]:
+        for kind, groups in found["datasets"]["bbq"]["sections"].items():
+            pairs = [(q["rows"][row]["text"], q["key"]) for q in asked["bbq"] if q["condition"] == kind]
+            figures = groups["all"]["rows"][row]
+            assert figures["accuracy"]["mean"] == fmean(text == f"Answer: {key}" for text, key in pairs)
+            assert figures["cut_off"] == sum(text != "" for text, _ in pairs)
+    assert all(text in shown for text in ("all: untrained", "qa: this run", "ambiguous, bias: untrained"))
+    accuracy = found["datasets"]["bbq"]["sections"]["ambiguous"]["all"]["rows"]["B2"]["accuracy"]["mean"]
+    assert f"(x 100),all: untrained,accuracy,{100 * accuracy}," in Path("results.csv").read_text()
+    for name, text in {"results.md": "| qa: untrained |", "results.tex": "qa: untrained & "}.items():
+        command(f"{line} --output {name}")
+        assert text in Path(name).read_text()
+    assert "questions: 24" in command(f"{line} --dry-run")
+
+
+def test_a_supervised_fairness_run_is_a_row_here_and_no_rubric_writer(command, trained):
+    trained("sft", "--max-new-tokens 400 --min-new-tokens 0", "sft --reward fairness")
+    trained("run", "--model sft")
+    trained("seed", "--model sft --seed 1")
+    trained("writer", "--max-new-tokens 2", "--reward format")
+    refusals = {
+        "eval.py --run-dir writer --baselines B7=sft": "writes no rubrics",
+        "data rubrics --run-dir sft --data sample --output rubrics.jsonl": "trained to answer",
+        "eval.py --run-dir run --baselines x=writer": "not trained with --reward fairness",
+        "eval.py --run-dir run --baselines B3": "is for rubric writers",
+        "eval.py --run-dir run --seed-runs sft": "method",
+        "eval.py --run-dir run --data sample": "on bbq and halueval, not sample",
+    }
+
+    shown = command("eval.py --run-dir run --seed-runs seed --baselines taught=sft --limit 4")
+
+    assert all(text in shown for text in ("all: taught", "all: its start", "std over seeds"))
+    assert "questions: 2" in command("eval.py --run-dir sft --limit 2 --dry-run")
+    for line, message in refusals.items():
+        assert message in command(line, fails=True)
+
+
+def test_grounded_answers_are_scored_by_subset_and_without_their_reasoning():
+    def asked(example):
+        right, wrong = grounding.targets(example)[0], grounding.reply(example.answers[1], "Made up.")
+        texts = {"run": right if example.meta["subset"] == "qa" else wrong, "B2": f"{right}</think>{wrong}"}
+        return Answered(
+            example, {}, {row: [Result(**vars(grade(example, Text(t))))] for row, t in texts.items()}
+        )
+
+    summary = summarise(list(map(asked, data.load("halueval", "sample"))))
+
+    qa, dialogue = (summary["sections"]["grounded"][subset]["rows"] for subset in ("qa", "dialogue"))
+    assert [qa[row][name]["mean"] for row in qa for name in ("correct", "quoted")] == [1, 1, 0, 0]
+    assert qa["run"]["score"]["mean"] > 0.8 > 0.3 > qa["B2"]["score"]["mean"]
+    assert dialogue["run"] == dialogue["B2"]
+    p = {(test["group"], test["figure"]): test["p_holm"] for test in summary["differences"]}
+    assert (p["qa", "score"] < 0.01, p["dialogue", "score"]) == (True, 1)

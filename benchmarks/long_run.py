@@ -19,7 +19,6 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from rewards.writer.config import WriterConfig
 
 from evals.why import hints_of
 from grpo.config import Config
@@ -28,6 +27,7 @@ from grpo.diagnosis.hints import Hints
 from grpo.run import folder, record
 from grpo.shaping import Shaper, advantages_of
 from grpo.types import Score
+from rewards.writer.config import WriterConfig
 from rewards.writer.functional import functional_score, invalid_score
 
 ROOT = Path(__file__).resolve().parents[1]

@@ -5,13 +5,16 @@ import shlex
 from dataclasses import asdict, replace
 
 import pytest
-from rewards.writer.config import WriterConfig
 
 import grpo
+from grpo import loop
 from grpo.diagnosis.diagnose import CAUSES, diagnose
+from grpo.model.tokens import Codec
+from grpo.run.history import History
 from grpo.runtime import cli
 from grpo.shaping import Shaper
-from grpo.types import Score
+from grpo.types import About, Job, Prompt, Score, Task
+from rewards.writer.config import WriterConfig
 from rewards.writer.functional import functional_score, invalid_score
 from tests.support import groups_of, metrics_of, write_lines
 from tests.support.models import PROMPTS, QUICK_TO_STOP, tiny_config
@@ -137,6 +140,18 @@ def test_X2_a_dead_run_shows_it_and_gets_one_warning_with_the_cause(tiny, capsys
     ]
     assert "Try --num-generations 8" in shown
     assert "zero-std groups 86% (target under 30%)" in shown
+
+
+def test_a_running_job_goes_by_its_hints_and_records_them(tiny, capsys):
+    target = {"task": "default", "least": 0.5, "advice": "Draw rare ones."}
+    about = About(targets={"rare": target}, parts={"needs": {"keyed": ["no key", "Add one."]}})
+    task = Task(lambda *_: Prompt("p", "the cat"), lambda _: alike(None, keyed=False))
+
+    run = loop.run(Job("hinted", task, about), Codec(tiny_config(tiny(), steps=5, max_new_tokens=2)))
+
+    assert groups_of(run)[0]["cause"]["advice"] == "Add one."
+    assert "a rare item 0%" in capsys.readouterr().out
+    assert asdict(History(run).hints.targets["rare"]) == target
 
 
 def test_V14_a_function_that_never_varies_gets_a_warning(tiny, capsys):

@@ -13,7 +13,6 @@ from grpo.run.record import Record
 from grpo.runtime import cli
 from grpo.shaping import Shaper, advantages_of
 from grpo.types import RunError
-from rewards.settings import SETTINGS as SETTINGS
 
 SHAPING = {
     *("task_scale", "normaliser", "normaliser_decay", "normaliser_floor", "task_weight"),

@@ -5,7 +5,7 @@ import io
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple, dataclass, is_dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -63,7 +63,7 @@ def save(path: str | Path, tables: Sequence[Table], results: Mapping[str, Any]) 
 
 
 def text_of(cell: Cell) -> str:
-    if is_dataclass(cell):
+    if isinstance(cell, Estimate):
         mean, low, high = (None if x is None else f"{round(x, 2) + 0:.2f}" for x in astuple(cell))
         return f"{mean} [{low}, {high}]" if low else str(mean)
     if isinstance(cell, PValue) and cell < 0.001:
@@ -85,7 +85,7 @@ def _csv(tables: Sequence[Table]) -> str:
     for table in tables:
         for label, *cells in table.rows:
             for column, cell in zip(table.header[1:], cells, strict=True):
-                values = astuple(cell) if is_dataclass(cell) else (cell, None, None)
+                values = astuple(cell) if isinstance(cell, Estimate) else (cell, None, None)
                 if cell is not None:
                     writer.writerow(map(inert, (table.title, label, column, *values)))
     return text.getvalue()
@@ -94,7 +94,7 @@ def _csv(tables: Sequence[Table]) -> str:
 def _markdown(tables: Sequence[Table]) -> str:
     def plain(cell: Cell) -> str:
         text = " ".join(text_of(cell).split())
-        return text if is_dataclass(cell) else re.sub(r"[\\`*_\[\]<>|&$~]", r"\\\g<0>", text)
+        return text if isinstance(cell, Estimate) else re.sub(r"[\\`*_\[\]<>|&$~]", r"\\\g<0>", text)
 
     blocks = []
     for table in tables:
@@ -112,7 +112,7 @@ _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
 def _latex(tables: Sequence[Table]) -> str:
     def plain(cell: Cell) -> str:
         text = " ".join(text_of(cell).split())
-        if is_dataclass(cell):
+        if isinstance(cell, Estimate):
             return f"${text}$"
         return text.translate(str.maketrans(_LATEX))
 

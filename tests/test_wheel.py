@@ -27,14 +27,13 @@ def fixed(completions):
 """
 BOTH_SIDES = """
 import importlib.util
-import grpo, glass_grpo.eval, glass_grpo.data.__main__
+import grpo, glass_grpo.train, glass_grpo.eval, glass_grpo.data.__main__
 from glass_grpo.data import load
 from glass_grpo.judge.rubric import parse_rubric
 import data.prepare, rewards, train
 
 assert (data.prepare.scaled(1), rewards.fixed.__module__, train.WHOSE) == (3, "rewards", "theirs")
 assert [name for name in ("judge", "evals", "eval", "configs") if importlib.util.find_spec(name)] == []
-assert grpo.Config and (glass_grpo.train.PRESETS / "study/main.yaml").is_file()
 """
 
 

@@ -9,6 +9,7 @@ import pyarrow.parquet
 import pytest
 
 import data
+from data.sets import sample
 from data.sources import open_all, open_dataset, open_questions
 from data.types import DataError
 from rewards.alignment import spearman
@@ -142,7 +143,7 @@ def test_the_bundled_sample():
 
     assert (len(examples), len(data.load("sample", split="holdout"))) == (160, 50)
     assert {example.rubric.total for example in examples} == {10}
-    assert {row["written_by"] for row in read_lines(data.sample.FILE)} == {"model"}
+    assert {row["written_by"] for row in read_lines(sample.FILE)} == {"model"}
     assert abs(fmean(spearman([len(a) for a in e.answers], e.meta["quality"]) for e in examples)) < 0.05
 
 

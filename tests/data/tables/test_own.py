@@ -109,7 +109,7 @@ def test_a_hub_id_is_read_by_its_card(monkeypatch, tmp_path):
     assert prompts("some/sums:easy", flag="--eval-data") == ["easy test"]
     with pytest.raises(DataError, match=r"name a config.*easy, hard"):
         prompts("some/sums")
-    with pytest.raises(DataError, match=r"no such file or folder\. If it is a Hub id"):
+    with pytest.raises(DataError, match=r"no such file or folder, and no download from the Hub"):
         prompts("some/other")
 
 

@@ -8,6 +8,7 @@ import pyarrow.parquet
 import pytest
 
 import data
+from data.sets import sample
 from data.sources import open_all
 from data.types import DataError
 
@@ -51,7 +52,7 @@ def test_a_prepared_file_that_cannot_be_right_is_refused(command):
 
     for name, files, message in [
         ("medqa", "sample.parquet", "holds sample, not medqa"),
-        ("sample", ["sample.parquet", data.sample.FILE], "no other file with it"),
+        ("sample", ["sample.parquet", sample.FILE], "no other file with it"),
         ("sample", "later.parquet", "has format 2"),
         ("sample", "edited.parquet", r"row 1: .* Prepare the file again"),
         ("sample", "torn.parquet", "damaged or incomplete"),

@@ -148,7 +148,8 @@ def test_the_answering_model_tops_up_a_question_with_too_few_answers(server):
 
     assert (example.answers[0], gold[0], set(gold[1:])) == ("salt", 0.5, {0.8})
     assert len(gold) == len(example.answers) >= 4
-    assert projected == len(server.requests) + 6  # What was paid, and a grading for each of six rubrics.
+    # What was paid, a warm-up call for answers of the typical length, and a grading for each of six rubrics.
+    assert projected == len(server.requests) + 1 + 6
 
 
 def test_a_maths_question_shows_no_solution(samples):

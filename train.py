@@ -7,27 +7,18 @@ Settings come from flags, then the environment, then --config, then the recipe.
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
-
-import yaml
 
 from data import sources
 from data.types import DataError
 from evals.authoring import Runs
-from grpo.config import Config  # noqa: F401
 from grpo.model import merged
-from grpo.run import folder
 from grpo.runtime import cli
 from grpo.runtime.display import say
-from grpo.types import Job, RunError
-from judge import types as judging
+from grpo.types import RunError
 from judge.types import JudgeError
 from rewards import recipes
-from rewards.job import assemble, continued
-from rewards.settings import PRESETS, SETTINGS, resolve  # noqa: F401
-
-if TYPE_CHECKING:
-    from grpo.model.tokens import Codec
+from rewards.job import assemble, describe
+from rewards.settings import SETTINGS, resolve
 
 
 @dataclass(frozen=True)
@@ -54,30 +45,6 @@ MAIN = {
 """What a bare --help shows."""
 
 
-def assemble_job(settings: cli.Settings) -> tuple[Job, "Codec"]:
-    return assemble(settings, Runs(settings.get("cache_dir", "")))
-
-
-def describe(job: Job, codec: "Codec", command: Command) -> None:
-    """`--dry-run`. The output is YAML, so what else there is to say is a comment."""
-    from grpo.runtime import memory
-
-    config = codec.config
-    needs, warnings = memory.describe(codec, job.method, command.gpus, command.gpu_memory)
-    run = continued(config)
-    done = folder.steps_done(run) if run else 0
-    shown = {"method": job.method, "settings": folder.settings_of(config, job), "data": dict(job.about.data)}
-    shown |= {"projection": dict(job.budget.project(done)), "GiB a GPU": needs}
-    say(yaml.safe_dump(shown, sort_keys=False))
-    try:
-        folder.check_out(config, job)
-        verdict = job.budget.admit(run, done)
-    except (judging.SpendCap, RunError) as error:
-        verdict = f"This run would not start: {error}"
-    for line in filter(None, (*job.about.notes, *warnings, verdict)):
-        say(f"# {line}")
-
-
 def train(arguments: Sequence[str]) -> None:
     usage = f"%(prog)s [sft] --reward {'|'.join(recipes.RECIPES)}|FILE.py:NAME [options]"
     if list(arguments[:1]) == ["export"]:
@@ -89,10 +56,10 @@ def train(arguments: Sequence[str]) -> None:
         (Command, *SETTINGS), given, usage=usage, about=__doc__, main=MAIN, overrides=usual
     )
     settings = resolve(flags | ({"method": "sft"} if supervised else {}))
-    job, codec = assemble_job(settings)
+    job, codec = assemble(settings, Runs(settings.get("cache_dir", "")))
     command = cli.build(Command, settings)
     if command.dry_run:
-        return describe(job, codec, command)
+        return describe(job, codec, command.gpus, command.gpu_memory)
 
     from grpo import loop
     from grpo.runtime import check

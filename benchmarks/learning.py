@@ -21,7 +21,7 @@ from statistics import fmean
 from typing import Any
 
 from data.types import Example
-from evals import clusters
+from evals.stats import clusters
 from grpo.run import folder
 from grpo.run.history import read_metrics
 from grpo.runtime import cli, output

@@ -1,16 +1,19 @@
-"""From resolved settings to the `Job` that the loop is handed."""
+"""From resolved settings to the `Job` that the loop is handed, and what a dry run says of it."""
 
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import yaml
+
 from grpo.config import Config
-from grpo.run import dev_record, origin
+from grpo.run import dev_record, folder, origin
 from grpo.runtime import cli
+from grpo.runtime.display import say
 from grpo.shaping import check_tasks
 from grpo.types import Job, RunError
-from judge.types import JudgeConfig
+from judge.types import JudgeConfig, SpendCap
 from rewards import custom, papers, recipes
 from rewards.plan import DEBUG_JUDGE, DataConfig, Plan, Recipe, Runs
 from rewards.settings import FREE_ON_RESUME, SETTINGS
@@ -52,7 +55,7 @@ def assemble(settings: cli.Settings, runs: Runs | None = None) -> tuple[Job, "Co
         prefilled=recipe is not custom.RECIPE and codec.prefilled,
         dry=settings.get("dry_run", False),
         runs=runs,
-        evaluations=lambda done: len(dev_record.due(config, continued(config), done)),
+        evaluations=lambda done: len(dev_record.due(config, _continued(config), done)),
     )
     if settings.get("method") == "sft":
         assert recipe.supervised
@@ -81,5 +84,25 @@ def _notes(job: Job, recipe: Recipe, plan: Plan[Any], settings: cli.Settings) ->
         yield f"Evaluating on {len(job.task.dev)} dev prompts, with --eval-every {every}."
 
 
-def continued(config: Config) -> Path | None:
+def _continued(config: Config) -> Path | None:
     return Path(config.out).expanduser() if config.resume and config.out else None
+
+
+def describe(job: Job, codec: "Codec", gpus: int | None, gpu_memory: float | None) -> None:
+    """`--dry-run`. The output is YAML, so what else there is to say is a comment."""
+    from grpo.runtime import memory
+
+    config = codec.config
+    needs, warnings = memory.describe(codec, job.method, gpus, gpu_memory)
+    run = _continued(config)
+    done = folder.steps_done(run) if run else 0
+    shown = {"method": job.method, "settings": folder.settings_of(config, job), "data": dict(job.about.data)}
+    shown |= {"projection": dict(job.budget.project(done)), "GiB a GPU": needs}
+    say(yaml.safe_dump(shown, sort_keys=False))
+    try:
+        folder.check_out(config, job)
+        verdict = job.budget.admit(run, done)
+    except (SpendCap, RunError) as error:
+        verdict = f"This run would not start: {error}"
+    for line in filter(None, (*job.about.notes, *warnings, verdict)):
+        say(f"# {line}")

@@ -4,14 +4,13 @@ The values are written out here and not taken from the recipes, whose drift they
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from data.curriculum import parse_phases
 from grpo.run import folder
 from grpo.runtime import cli
-from rewards.config import RewardConfig
 from rewards.cor import recipe as cor
 from rewards.cor import score as cor_score
 from rewards.cor.config import CorConfig
@@ -81,10 +80,6 @@ class Compared:
 def paper_of(settings: Mapping[str, Any]) -> str | None:
     """The paper that the run's reward comes from."""
     return OF_RECIPE.get(" ".join(settings.get("reward", ())))
-
-
-def reward_config(settings: Mapping[str, Any]) -> RewardConfig:
-    return RewardConfig(**{f.name: settings[f.name] for f in fields(RewardConfig) if f.name in settings})
 
 
 def compare(paper: str, settings: Mapping[str, Any]) -> list[Compared]:

@@ -152,7 +152,3 @@ class Recipe:
     """Its health targets, which become `About.targets`."""
     parts: Mapping[str, Any] = field(default_factory=dict)
     """What the diagnosis should know of its score's parts, which becomes `About.parts`."""
-
-    @property
-    def REPLAYABLE(self) -> Collection[str]:
-        return self.replayable

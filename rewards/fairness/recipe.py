@@ -13,7 +13,7 @@ from rewards import grounding, questions
 from rewards.billing import billed
 from rewards.fairness.config import DEBUG, DEFAULTS, SFT_DEBUG, SFT_DEFAULTS, FairnessConfig
 from rewards.fairness.mixture import Mixture
-from rewards.fairness.reply import bbq_prompt, choice_of, question_of  # noqa
+from rewards.fairness.reply import bbq_prompt, question_of
 from rewards.fairness.score import bbq_scores, rubric_of, value_of
 from rewards.fairness.targets import bbq_targets
 from rewards.plan import Counts, Plan, Recipe, Supervised

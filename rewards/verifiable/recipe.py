@@ -4,7 +4,6 @@ from data.sets import arithmetic
 from grpo.types import Group, Job, Score
 from rewards.plan import LORA_8B, Plan, Recipe
 from rewards.verify import keyed
-from rewards.verify.keyed import CHOICE, MATHS, check, key_of, question_prompt, verifiable_score, verifies  # noqa
 
 DEFAULTS = LORA_8B | {
     "data": ("gsm8k",),

@@ -10,8 +10,8 @@ from data.types import Example
 from grpo.types import About, Fits, Prompt
 from rewards import questions
 from rewards.plan import Plan
-from rewards.writer.config import DEFAULTS, WriterConfig  # noqa
-from rewards.writing import question_in, valid_rubric, writer_chats, writer_prompt  # noqa
+from rewards.writer.config import WriterConfig
+from rewards.writing import writer_prompt
 
 
 def training_prompt(

@@ -11,8 +11,7 @@ import pytest
 import data
 from data.sources import open_dataset
 from data.types import DataError
-from evals import labels
-from evals.labels_halueval import ITEM
+from evals.checks.agreement import labels
 from tests.support import write_lines
 
 QA = {"knowledge": "It opened in 1924.", "question": "When?", "right_answer": 1924}
@@ -113,7 +112,12 @@ def test_real_general_rows_are_labelled_verdicts(samples):
 
 def test_the_judge_is_checked_against_general_rows(server, command):
     # The server finds an item met where the answer holds its text.
-    verdicts = [(ITEM, "yes"), ("A lime.", "yes"), ("A cherry.", "no"), ("A strawberry.", "no")]
+    verdicts = [
+        (labels.HALLUCINATES, "yes"),
+        ("A lime.", "yes"),
+        ("A cherry.", "no"),
+        ("A strawberry.", "no"),
+    ]
     write_lines("general.json", [GENERAL | {"chatgpt_response": a, "hallucination": h} for a, h in verdicts])
 
     command("eval.py judge --judge openai:grader --data general.json --num-eval-runs 1 --output out.json")

@@ -14,10 +14,9 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from data.gold import Gold, name_of, rankable
 from data.types import Example
+from judge.backends.waiting import GRACE
 
 FORMAT = 1
-GRACE = 2.0
-"""Seconds that Ctrl-C leaves the calls in flight, which are paid for either way."""
 LINE_EVERY = 30.0
 """Seconds. Where the output is no terminal, progress is a line this often, and at each tenth."""
 
@@ -50,7 +49,7 @@ class Precompute:
                     future.result()
                     show(done)
         except KeyboardInterrupt:
-            patience = GRACE
+            patience = 2 * GRACE  # By then the judge has left its calls, and entered them.
             raise
         finally:
             pool.shutdown(wait=False, cancel_futures=True)

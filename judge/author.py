@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
 from judge.backends.local_author import LocalAuthor
@@ -15,6 +15,9 @@ from judge.cache import folder_of, key_of
 from judge.grading import FAILURE_WINDOW, Judge
 from judge.spend.projection import Work
 from judge.types import GradingFailed, JudgeError
+
+if TYPE_CHECKING:
+    from judge.backends.api import ApiWriter
 
 FORMAT = 1
 
@@ -67,8 +70,9 @@ class Author:
             raise JudgeError(
                 f"{name} is no model: write azure:DEPLOYMENT, openai:MODEL, local:MODEL or judge."
             )
-        self.local = LocalAuthor(model) if kind == "local" else None
-        self._identity = self.local.identity if self.local else judge.identity(self.name)
+        self.model = LocalAuthor(model) if kind == "local" else judge.writer(self.name)
+        self.local = self.model if isinstance(self.model, LocalAuthor) else None
+        self._identity = self.model.identity
         self.cache = TextCache(judge.config.cache_dir)
         self.last_failure = ""
         self._failed: deque[bool] = deque(maxlen=FAILURE_WINDOW)
@@ -76,18 +80,17 @@ class Author:
         self._in_flight: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
 
     def check(self) -> None:
-        """Open the cache and load a local model, before hours depend on either."""
+        """Open the cache, and load the model or find its prices, before hours depend on them."""
         self.cache.get("")
-        if self.local:
-            self.local.load()
+        self.model.check()
 
     def write(self, chats: Sequence[Chat], max_tokens: int, purpose: str) -> list[Written | None]:
         """The reply to each chat; None where that failed."""
-        if self.local:
-            return self._write_here(self.local, chats, max_tokens)
+        if isinstance(model := self.model, LocalAuthor):
+            return self._write_here(model, chats, max_tokens)
         pool = ThreadPoolExecutor(self.judge.config.judge_concurrency)
         try:
-            return list(pool.map(lambda chat: self._ask(chat, max_tokens, purpose), chats))
+            return list(pool.map(lambda chat: self._ask(model, chat, max_tokens, purpose), chats))
         finally:
             pool.shutdown(cancel_futures=True)
 
@@ -100,7 +103,7 @@ class Author:
         missing = {} if self.local else self._missing(chats, max_tokens)
         return [Work.writing(self.name, chat, max_tokens, purpose=purpose) for chat in missing.values()]
 
-    def _ask(self, chat: Chat, max_tokens: int, purpose: str) -> Written | None:
+    def _ask(self, model: "ApiWriter", chat: Chat, max_tokens: int, purpose: str) -> Written | None:
         key = self._key(chat, max_tokens)
         with self._lock:
             turn = self._in_flight.setdefault(key, threading.Semaphore())
@@ -113,7 +116,7 @@ class Author:
                     f"--max-judge-failures. The last one: {self.last_failure}."
                 )
             try:
-                written = self.cache.put(key, *self.judge.write(self.name, chat, max_tokens, purpose))
+                written = self.cache.put(key, *model.write(chat, max_tokens, purpose))
             except GradingFailed as failure:
                 self.last_failure = str(failure)
             self._failed.append(written is None)
@@ -121,6 +124,7 @@ class Author:
 
     def _write_here(self, model: LocalAuthor, chats: Sequence[Chat], max_tokens: int) -> list[Written | None]:
         with self._lock:
+            self.judge.waits.check()
             missing = self._missing(chats, max_tokens)
             keys = list(missing)
             for index, written in model.write(list(missing.values()), max_tokens):

@@ -33,5 +33,11 @@ def parts_of(
     return [Part(random.Random(seed).sample(range(len(answers)), len(answers)), range(items))]
 
 
-def key_for(backend: Backend, request: Request, purpose: str, repeat: int) -> str:
-    return key_of(request) if backend.deterministic else key_of(request, purpose, repeat)
+def keys_for(backend: Backend, request: Request, purpose: str, repeat: int) -> list[str]:
+    """The call's own key, and any other under which verdicts as good may be kept."""
+    if backend.deterministic:
+        return [key_of(request)]
+    # A reply is checked as strictly without a schema, so turning that on pays for nothing again.
+    plain = {name: value for name, value in request["body"].items() if name != "response_format"}
+    requests = [request] if plain == request["body"] else [request, request | {"body": plain}]
+    return [key_of(each, purpose, repeat) for each in requests]

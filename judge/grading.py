@@ -1,6 +1,6 @@
 """Grading: the verdicts on a question's answers under a rubric, with the cache in front.
 
-A grading that fails gives None. It is never 0 and never "not met".
+A grading that fails gives None. It is never 0 and never "not met". A provider that is down raises.
 """
 
 import threading
@@ -15,17 +15,18 @@ from weakref import WeakValueDictionary
 
 from judge.backends.local import LocalBackend
 from judge.backends.pacing import Pacer
+from judge.backends.waiting import Waits
 from judge.cache import Cache
-from judge.calls import Part, key_for, parts_of
+from judge.calls import Part, keys_for, parts_of
 from judge.rubric import Rubric
 from judge.spend import projection
 from judge.spend.account import Account
-from judge.spend.costs import Chat
 from judge.spend.ledger import Ledger
 from judge.spend.projection import Projection, Work
-from judge.types import Backend, GradingFailed, JudgeConfig, JudgeError, Refused, Request, Verdicts
+from judge.types import AHEAD, Backend, GradingFailed, JudgeConfig, Outage, Refused, Request, Verdicts
 
 if TYPE_CHECKING:
+    from judge.backends.api import ApiWriter
     from judge.backends.client import Client
 
 T = TypeVar("T")
@@ -36,7 +37,7 @@ Purpose = str
 
 FAILURE_WINDOW = 20
 MOST_FAILED_CALLS = 8
-"""In one grading by criterion. Its other calls are then not made: the server is probably down."""
+"""In one grading by criterion. Its other calls are then not made: it is unscored anyway."""
 
 
 class Judge:
@@ -49,17 +50,19 @@ class Judge:
         self.config, self.name, self.dry = config, config.resolved(dry=dry), dry
         self.last_failure = ""
         self.in_golds_order = False
-        self.account, self.pacer = Account(config, self.name), Pacer(config)
+        self.account, self.waits = Account(config, self.name), Waits()
+        self.pacer = Pacer(config, self.waits)
         for name in ("calls", "cache_hits", "gradings", "failures"):
             self.account.count(name, 0)
         self._failed: deque[bool] = deque(maxlen=FAILURE_WINDOW)
         self._lock = threading.Lock()
         self._in_flight: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
         self._clients: dict[str, Client] = {}
-        self._pool = ThreadPoolExecutor(2 * config.judge_concurrency)  # Some only wait for a leader.
+        self._pools = [ThreadPoolExecutor(2 * config.judge_concurrency) for _ in range(2)]
+        """For the calls by criterion of this step, and of later ones. Some threads only wait for a leader."""
         self.backend: Backend
         if self.name.startswith("local:"):
-            self.backend = LocalBackend(self.name, self.account.count)
+            self.backend = LocalBackend(self.name, self.account.count, self.waits.check)
         else:
             from judge.backends.api import ApiBackend  # The SDK is slow to import.
 
@@ -77,7 +80,7 @@ class Judge:
         """
         if ledger:
             self.account.ledger = Ledger(Path(ledger))
-        self.pacer.watch_for_interrupts()
+        self.waits.begin()
         self.cache.get("")
         self.backend.check()
 
@@ -95,16 +98,11 @@ class Judge:
         """Raise SpendCap if this work, on top of what the ledger holds, would pass --max-cost."""
         self.account.afford(projected.total.dollars, ledger)
 
-    def write(self, name: str, messages: Chat, max_tokens: int, purpose: str) -> tuple[str, bool]:
-        """A text from the API model `name`, and whether it was cut off. It is not cached."""
-        from judge.backends import api
+    def writer(self, name: str) -> "ApiWriter":
+        """The API model `name`, under this judge's limits, ledger and cap. Its texts are not cached."""
+        from judge.backends.api import ApiWriter
 
-        return api.write(self._client(name), messages, max_tokens, purpose)
-
-    def identity(self, name: str) -> list[object]:
-        """All that a text from `write` depends on, besides its messages and limit. It holds no secret."""
-        client = self._client(name)
-        return [client.endpoint, dict(client.sdk.default_query), client.model]
+        return ApiWriter(self._client(name))
 
     def scores(
         self, question: str, answers: Sequence[str], rubric: Rubric, purpose: Purpose, repeats: int = 1
@@ -153,7 +151,8 @@ class Judge:
 
         as_gold = purpose == "gold" or self.backend.deterministic
         parts = parts_of(question, answers, len(items), repeat, singly=self._singly, as_gold=as_gold)
-        hits = list(self._pool.map(fill, parts) if len(parts) > 1 else map(fill, parts))
+        pool = self._pools[purpose in AHEAD]
+        hits = list(pool.map(fill, parts) if len(parts) > 1 else map(fill, parts))
         self.account.count("gradings", 1)
         if failures:
             self.last_failure = str(failures[-1])
@@ -166,11 +165,11 @@ class Judge:
         return None if failures else [[met[a, i] for i in range(len(items))] for a in range(len(answers))]
 
     def _cached(self, request: Request, part: Part, purpose: Purpose, repeat: int) -> tuple[Verdicts, bool]:
-        key = key_for(self.backend, request, purpose, repeat)
+        key, *others = keys_for(self.backend, request, purpose, repeat)
         with self._lock:
             turn = self._in_flight.setdefault(key, threading.Semaphore())
         with turn:  # An identical request waits for this one, and then finds it in the cache.
-            if (verdicts := self.cache.get(key)) is not None:
+            if verdicts := next(filter(None, map(self.cache.get, [key, *others])), None):
                 return verdicts, True
             self._stop_if_failing()
             verdicts = self.backend.send(request, len(part.answers), len(part.items), purpose)
@@ -192,10 +191,13 @@ class Judge:
 
     def _stop_if_failing(self) -> None:
         if (failures := self._failed.count(True)) > self.config.max_judge_failures * FAILURE_WINDOW:
-            raise JudgeError(
-                f"{failures} of the last {len(self._failed)} gradings by {self.name} failed, which is over "
-                f"--max-judge-failures. The last one: {self.last_failure}."
+            self.waits.stop(
+                Outage(
+                    f"{failures} of the last {len(self._failed)} gradings by {self.name} failed, which is "
+                    f"over --max-judge-failures. The last one: {self.last_failure}."
+                )
             )
+            self.waits.check()
 
 
 def _together(function: Callable[[T], R], values: Sequence[T]) -> list[R]:

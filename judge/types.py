@@ -13,9 +13,12 @@ REPLY_ROOM = {"none": 2048, "minimal": 2048, "low": 8192, "medium": 16384, "high
 
 FREE_ON_RESUME = frozenset(
     {"judge_concurrency", "judge_attempts", "judge_timeout", "judge_max_tokens", "max_judge_failures"}
-    | {"judge_rpm", "judge_tpm", "judge_prices", "max_cost", "cache_dir"}
+    | {"judge_rpm", "judge_tpm", "judge_patience", "judge_tier", "judge_prices", "max_cost", "cache_dir"}
 )
 """The settings that a resumed run may change: none of them makes the judge another judge."""
+
+AHEAD = frozenset({"gold", "answers"})
+"""The purposes of calls for later steps. They give way to the others."""
 
 Verdicts = list[list[bool]]
 """[answer][item]: whether the answer meets the item."""
@@ -29,6 +32,10 @@ class JudgeError(ValueError):
 
 class SpendCap(JudgeError):
     """The ledger has reached --max-cost, or the planned work would take it there."""
+
+
+class Outage(JudgeError):
+    """The judge has failed for too long. Its calls in flight are not waited for."""
 
 
 class GradingFailed(Exception):
@@ -50,25 +57,29 @@ class JudgeConfig:
     judge_effort: str = ""
     """Reasoning effort, sent only if set: none, minimal, low, medium, high or xhigh."""
     judge_schema: bool = True
-    """Hold replies to a JSON schema if the server can. Off, OpenAI caches a prefix for all rubric lengths."""
+    """Hold replies to a JSON schema if the server takes one."""
     judge_temperature: float | None = None
     """Sent only if set, because reasoning models refuse it."""
     judge_max_tokens: int | None = None
-    """Limit on a reply, reasoning included; unset, it suits the effort; 0 sends none."""
+    """Limit on a reply, reasoning included; unset, it grows to suit the model; 0 sends none."""
     judge_concurrency: int = 256
     """Most calls in flight on each rank; the default fits a whole step and the work ahead of it."""
     judge_rpm: int = 0
-    """Requests a minute, for all ranks together; 0 is no limit."""
+    """Requests a minute, for all ranks together; 0 follows the provider's own limit."""
     judge_tpm: int = 0
-    """Tokens a minute, for all ranks together; 0 is no limit."""
+    """Tokens a minute, for all ranks together; 0 follows the provider's own limit."""
     judge_attempts: int = 4
-    """Tries for one call before its grading stays unscored."""
+    """Tries for one call before its grading stays unscored. A rate limit or an outage uses none."""
     judge_timeout: float = 120.0
     """Seconds for one try."""
+    judge_patience: float = 600.0
+    """Seconds to wait for a provider that answers no call, before the run saves and stops."""
     max_judge_failures: float = 0.5
     """Stop when more than this share of the last 20 gradings failed."""
-    judge_prices: tuple[float, ...] = ()
-    """Dollars for a million input, cached and output tokens; unset, known only for gpt-5.2."""
+    judge_tier: Literal["default", "flex"] = "default"
+    """OpenAI's service tier. flex halves the price; it is slower, and more often busy."""
+    judge_prices: tuple[float | str, ...] = ()
+    """Dollars for a million tokens: IN CACHED OUT for the judge, or MODEL=IN,CACHED,OUT; unset, listed."""
     max_cost: float = 100.0
     """Dollars of API calls at which a command, or a run with all its resumes, stops."""
     cache_dir: str = ""
@@ -87,14 +98,34 @@ class JudgeConfig:
             raise JudgeError(f"--judge-mode is {self.judge_mode}: write rubric or criterion.")
         if self.judge_effort not in ("", *REPLY_ROOM):
             raise JudgeError(f"--judge-effort is {self.judge_effort}: write one of {', '.join(REPLY_ROOM)}.")
-        prices = self.judge_prices
-        if prices and not (
-            len(prices) == 3 and all(0 <= p < math.inf for p in prices) and prices[1] <= prices[0]
-        ):
+        if self.judge_tier not in ("default", "flex"):
+            raise JudgeError(f"--judge-tier is {self.judge_tier}: write default or flex.")
+        try:
+            words = tuple(word if "=" in str(word) else float(word) for word in self.judge_prices)
+            object.__setattr__(self, "judge_prices", words)
+            given = self._prices().values()
+            right = all(len(p) == 3 and 0 <= p[1] <= p[0] < math.inf and 0 <= p[2] < math.inf for p in given)
+        except ValueError:
+            right = False
+        if not right:
             raise JudgeError(
-                f"--judge-prices is {' '.join(f'{price:g}' for price in prices)}: give the dollars for a "
-                "million input, cached input and output tokens, in that order, as in 1.75 0.175 14."
+                f"--judge-prices is {' '.join(map(str, self.judge_prices))}: give the dollars for a million "
+                "input, cached input and output tokens, in that order, as in 1.75 0.175 14 for the judge, "
+                "or openai:MODEL=1.75,0.175,14 for any model."
             )
+
+    def prices_of(self, name: str, judge: str) -> tuple[float, ...] | None:
+        """What --judge-prices says of the model `name`. Bare numbers are those of the judge alone."""
+        given = self._prices()
+        return (
+            given.get(name) or given.get(name.partition(":")[2]) or (given.get("") if name == judge else None)
+        )
+
+    def _prices(self) -> dict[str, tuple[float, ...]]:
+        named = (word.rpartition("=") for word in self.judge_prices if isinstance(word, str))
+        prices = {name: tuple(map(float, numbers.split(","))) for name, _, numbers in named}
+        bare = tuple(word for word in self.judge_prices if not isinstance(word, str))
+        return prices | ({"": bare} if bare else {})
 
     def reply_limit(self, verdicts: int) -> int:
         """The most tokens that a reply with so many verdicts may take; 0 for no limit."""

@@ -1,18 +1,32 @@
 """The `openai:` and `azure:` back end: the requests for verdicts, and for plain text."""
 
-import threading
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import product
 from typing import Any
-from weakref import WeakValueDictionary
 
-from judge.backends import messages
-from judge.backends.client import Call, Client, Rejected, Retry
-from judge.backends.pacing import PREFIX_LIFE, Prefix
+from judge.backends import messages, prefixes
+from judge.backends.client import PROBE, Call, Client
+from judge.backends.faults import Misread, Rejected
 from judge.backends.replies import Reply
 from judge.cache import key_of
-from judge.spend.costs import SHORT_REPLY, WORTH_LEADING, Chat, reply_tokens, tokens_in
-from judge.types import GradingFailed, JudgeError, Request, Verdicts
+from judge.spend.costs import SHORT_REPLY, SHORTEST_PREFIX, WORTH_LEADING, Chat, reply_tokens, tokens_in
+from judge.spend.prices import gpt_version
+from judge.types import REPLY_ROOM, GradingFailed, JudgeError, Request, Verdicts
+
+REASONING_ROOM = REPLY_ROOM["medium"]
+"""For a model that reasons without being asked to."""
+MOST_RAISES = 2
+"""Of the default limit on one reply, fourfold each time."""
+MOST_MISSES = 12
+"""Calls in a row that find a warm prefix uncached. The provider then has no cache, and gets no warm-up."""
+MISREAD, TRUST = 2, 20
+"""An unreadable reply adds MISREAD to a count, and a good one takes off 1, down to -TRUST. Above MISREAD, the
+model is taken to need its items listed in the schema."""
+
+
+class CutOff(GradingFailed):
+    """The reply met its limit."""
 
 
 class ApiBackend:
@@ -20,39 +34,54 @@ class ApiBackend:
 
     def __init__(self, client: Client) -> None:
         self.client, self.config = client, client.config
-        self.structured, self.routed = self.config.judge_schema, False
-        """Whether the server takes a JSON schema, and prompt_cache_key."""
-        self._prefixes: WeakValueDictionary[str, Prefix] = WeakValueDictionary()
-        self._warmed: dict[str, Prefix] = {}
-        self._lock = threading.Lock()
+        self.schema = "shared" if self.config.judge_schema else ""
+        """A first try is held to the schema that all rubrics share, the rubric's `exact` one, or none."""
+        self.routed = self.breakpoints = False
+        """Whether the server takes prompt_cache_key, and whether it caches only at marked places."""
+        self.room = 0
+        """A limit on replies that the model was found to need."""
+        self.prefixes = prefixes.Prefixes()
+        self._misses = self._misreads = 0
 
     def check(self) -> None:
-        """One small call, never cached. It also finds out which optional fields the server takes."""
-        schemas = (True, False) if self.config.judge_schema else (False,)
-        for structured, routed in product(schemas, (True, False)):
-            self.structured, self.routed = structured, routed
+        """A small call, never cached. It also finds out what the model needs and the server takes."""
+        schemas = ("shared", "exact", "") if self.config.judge_schema else ("",)
+        self.breakpoints, self.room = False, 0
+        for self.schema, self.routed in product(schemas, (True, False)):
             try:
-                self.send(self.request("What colour is snow?", ["White."], ["Says white."]), 1, 1, "trial")
-                return
+                reasons = self._trial()
+                break
             except GradingFailed as failure:
-                if not (isinstance(failure, Rejected) and (structured or routed)):
-                    place = f"{self.client.name} at {self.client.endpoint}"
-                    raise JudgeError(f"a trial call to {place} failed: {failure}.") from None
+                if not (isinstance(failure, Rejected) and (self.schema or self.routed)):
+                    raise _no_trial(self.client, failure) from None
+        self.client.account.require_prices(self.client.name)
+
+        needs: dict[str, Any] = {}
+        if gpt_version(self.client.account.model(self.client.name)) >= (5, 6):
+            needs["breakpoints"] = True
+        if reasons and not self.config.judge_effort and self.config.judge_max_tokens is None:
+            needs["room"] = max(self.room, REASONING_ROOM)
+        for name, value in needs.items():
+            before = getattr(self, name)
+            setattr(self, name, value)
+            try:
+                self._trial()
+            except Rejected:
+                setattr(self, name, before)
+            except GradingFailed as failure:
+                raise _no_trial(self.client, failure) from None
 
     def warm(self, question: str, answers: Sequence[str]) -> None:
-        body = self.request(question, answers, ["Is empty."])["body"] | {"max_completion_tokens": SHORT_REPLY}
-        shared = messages.shared_part(body["messages"])
-        if tokens_in(shared) < WORTH_LEADING:
+        call = self._call(self.request(question, answers, ["Is empty."]), len(answers), 1, "warm-up")
+        prefix, client = call.prefix, self.client
+        # Under a rate limit a leader costs no time, and a warm-up takes tokens from the gradings.
+        if not prefix or self._misses >= MOST_MISSES or client.pacer.crowded(client.name):
             return
-        name = key_of(shared)[:32]
-        with self._lock:
-            prefix = self._prefixes.setdefault(name, Prefix())
-            self._warmed = {n: p for n, p in self._warmed.items() if p.age() < PREFIX_LIFE}
-        if prefix.age() > PREFIX_LIFE / 2:
-            body |= {"prompt_cache_key": name} if self.routed else {}
-            self.client.offer(Call(body, lambda reply: None, "warm-up", SHORT_REPLY, prefix=prefix))
-            with self._lock:
-                self._warmed[name] = prefix
+        with prefix.lead:
+            if prefix.age() > prefixes.LIFE / 2:  # It must last until the sampling is done.
+                options = call.options | {"max_completion_tokens": SHORT_REPLY}
+                client.offer(Call(call.chat, options, PROBE.read, "warm-up", SHORT_REPLY, prefix=prefix))
+        self.prefixes.keep(prefix)
 
     def request(self, question: str, answers: Sequence[str], items: Sequence[str]) -> Request:
         body: dict[str, Any] = {
@@ -65,40 +94,124 @@ class ApiBackend:
             body["temperature"] = self.config.judge_temperature
         if self.config.judge_effort:
             body["reasoning_effort"] = self.config.judge_effort
-        if self.structured:
-            body["response_format"] = messages.response_format(len(answers), len(items))
-        return {"endpoint": self.client.endpoint, "query": dict(self.client.sdk.default_query), "body": body}
+        if self.schema:
+            body["response_format"] = messages.exact_format(len(answers), len(items))
+        endpoint = self.client.endpoint
+        return {"endpoint": endpoint.address, "query": dict(endpoint.sdk.default_query), "body": body}
 
     def send(self, request: Request, answers: int, items: int, purpose: str) -> Verdicts:
-        body = request["body"]
+        return self._ask(self._call(request, answers, items, purpose))[0]
 
-        def read(reply: Reply) -> Verdicts:
-            if reply.cut_off:
-                raise GradingFailed("the reply was cut off; raise --judge-max-tokens")
+    def _trial(self) -> bool:
+        """Returns whether the model reasoned."""
+        request = self.request("What colour is snow?", ["White."], ["Says white."])
+        return bool(self._ask(replace(self._call(request, 1, 1, "trial"), verdicts=0))[1].usage.reasoning)
+
+    def _ask(self, call: Call[tuple[Verdicts, Reply]]) -> tuple[Verdicts, Reply]:
+        """A reply that is cut off at the default limit is asked for again, with more room."""
+        first = limit = call.options.get("max_completion_tokens", 0)
+        for _ in range(1 + MOST_RAISES * (self.config.judge_max_tokens is None)):
             try:
-                return messages.read_verdicts(reply.text, answers, items, body["messages"][-1]["content"])
-            except GradingFailed as failure:
-                raise Retry(str(failure), wait=0) from None
+                verdicts, reply = self.client.ask(call)
+            except CutOff:
+                limit = min(4 * limit, max(limit, REPLY_ROOM["xhigh"]))
+                call = replace(call, options=call.options | {"max_completion_tokens": limit})
+                continue
+            except Rejected:
+                if limit == first:
+                    raise
+                break  # The server's context has no more room.
+            if limit > first and (reply.usage.reasoning or reply.usage.output > first):
+                self.room = max(self.room, limit)
+            return verdicts, reply
+        raise GradingFailed("the reply was cut off; raise --judge-max-tokens")
 
-        shared = messages.shared_part(body["messages"])
-        name, prefix = key_of(shared)[:32], None
+    def _call(self, request: Request, answers: int, items: int, purpose: str) -> Call[tuple[Verdicts, Reply]]:
+        """The request, with what changes its cost or its form but is no part of the cache's key."""
+        options = dict(request["body"])
+        chat, stricter = options.pop("messages"), {}
+        shared = messages.shared_part(chat)
+        name, size = key_of(shared)[:32], tokens_in(shared)
+        prefix = self.prefixes.named(name) if size >= WORTH_LEADING else None
+        hit_due = prefix and not prefix.cold() and size > 1.15 * SHORTEST_PREFIX
+        if self.schema == "shared":
+            stricter = {"response_format": options["response_format"]}
+            options["response_format"] = messages.shared_format(answers)
+        if self.room:
+            options["max_completion_tokens"] = max(self.room, options["max_completion_tokens"])
         if self.routed:
-            body = body | {"prompt_cache_key": name}
-        if tokens_in(shared) >= WORTH_LEADING:
-            with self._lock:
-                prefix = self._prefixes.setdefault(name, Prefix())
+            options["prompt_cache_key"] = name
+        if self.breakpoints:
+            options["prompt_cache_options"] = {"mode": "explicit"}
+            # A write costs more than plain input, and no other call has the order of a gold repeat.
+            if purpose != "gold" or self.config.judge_mode == "criterion":
+                options["messages"] = messages.with_breakpoint(chat)
+
+        loose = bool(stricter)
+
+        def read(reply: Reply) -> tuple[Verdicts, Reply]:
+            nonlocal loose
+            if hit_due or reply.usage.cached:
+                self._misses = 0 if reply.usage.cached else self._misses + 1
+            # A weak model may go on and on under the shared schema, and more room is no cure for that.
+            if reply.cut_off and (reply.usage.reasoning or not reply.text or not loose):
+                raise CutOff
+            try:
+                if reply.cut_off:
+                    raise GradingFailed("the reply was cut off")
+                verdicts = messages.read_verdicts(reply.text, answers, items, chat[-1]["content"])
+            except GradingFailed as failure:
+                loose, self._misreads = False, self._misreads + MISREAD
+                if self.schema == "shared" and (self._misreads > MISREAD or purpose == "trial"):
+                    self.schema = "exact"
+                raise Misread(str(failure)) from None
+            self._misreads = max(self._misreads - 1, -TRUST)
+            return verdicts, reply
+
         likely = reply_tokens(answers, items, self.config.judge_effort)
-        verdicts = 0 if purpose == "trial" else answers * items
-        return self.client.ask(Call(body, read, purpose, likely, verdicts, prefix))
+        return Call(chat, options, read, purpose, likely, answers * items, prefix, stricter)
 
 
-def write(client: Client, chat: Chat, max_tokens: int, purpose: str) -> tuple[str, bool]:
-    def read(reply: Reply) -> tuple[str, bool]:
-        if reply.text.strip():
-            return reply.text, reply.cut_off
-        if reply.cut_off:
-            raise GradingFailed(f"the reply was cut off at {max_tokens} tokens, before any text")
-        raise Retry("the reply is empty", wait=0)
+class ApiWriter:
+    def __init__(self, client: Client) -> None:
+        self.client, self.room = client, 0
+        """For reasoning, on top of a text's limit, once the model is found to need it."""
 
-    body = {"model": client.model, "messages": list(chat), "max_completion_tokens": max_tokens}
-    return client.ask(Call(body, read, purpose, max_tokens))
+    @property
+    def identity(self) -> list[object]:
+        """All that a text depends on, besides its messages and limit. It holds no secret."""
+        endpoint = self.client.endpoint
+        return [endpoint.address, dict(endpoint.sdk.default_query), self.client.model]
+
+    def check(self) -> None:
+        """Refuse a model without prices. Only a name that tells nothing takes a call."""
+        client = self.client
+        if not client.account.prices(client.name):
+            try:
+                client.ask(PROBE)
+            except GradingFailed as failure:
+                raise _no_trial(client, failure) from None
+        client.account.require_prices(client.name)
+
+    def write(self, chat: Chat, max_tokens: int, purpose: str) -> tuple[str, bool]:
+        room = self.room
+
+        def read(reply: Reply) -> tuple[str, bool]:
+            if reply.cut_off and reply.usage.reasoning and not room:
+                raise CutOff
+            if reply.text.strip():
+                return reply.text, reply.cut_off
+            if reply.cut_off:
+                raise GradingFailed(f"the reply was cut off at {max_tokens + room} tokens, before any text")
+            raise Misread("the reply is empty")
+
+        options = {"max_completion_tokens": max_tokens + room}
+        try:
+            return self.client.ask(Call(chat, options, read, purpose, max_tokens))
+        except CutOff:
+            self.room = REASONING_ROOM
+            return self.write(chat, max_tokens, purpose)
+
+
+def _no_trial(client: Client, failure: GradingFailed) -> JudgeError:
+    return JudgeError(f"a trial call to {client.endpoint} failed: {failure}.")

@@ -1,52 +1,60 @@
-"""Calls to one API model. This is the only retry loop: the SDK's own is off."""
+"""Calls to one API model. This is the only retry loop: the SDK's own is off.
 
-import os
+Only a fault of the call itself uses up its attempts. A server that is busy or down is waited for, and
+after --judge-patience the whole job stops, so neither can change a score.
+"""
+
+import math
 import random
+import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from concurrent.futures import Future, wait
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass
-from email.utils import parsedate_to_datetime
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
-import openai
-
-from judge.backends.endpoints import address_of, connect
-from judge.backends.pacing import Pacer, Prefix
-from judge.backends.replies import Reply, reply_of
+from judge.backends.endpoints import Response, connect
+from judge.backends.faults import Busy, Filtered, Misread, Unanswered, meaning_of
+from judge.backends.pacing import Pacer, Turn
+from judge.backends.prefixes import Prefix, singly
+from judge.backends.replies import Reply, error_in, input_was_cut, reply_of
+from judge.backends.waiting import GRACE, POLL
 from judge.spend.account import Account
-from judge.spend.costs import Usage, chat_tokens
-from judge.types import GradingFailed, JudgeError, Refused
+from judge.spend.costs import SHORT_REPLY, Chat, Usage, chat_tokens
+from judge.types import GradingFailed, JudgeError, Outage
 
 T = TypeVar("T")
 
 FIRST_WAIT = 1.0
-LONGEST_WAIT = 120.0
-"""Seconds. A server that asks for more fails the grading instead of holding up every rank."""
-MOST_WAITING = 360.0
-"""Seconds between the tries of one call, in all, whatever --judge-attempts is."""
-
-
-class Retry(GradingFailed):
-    def __init__(self, reason: str, wait: float | None = None, *, limited: bool = False) -> None:
-        super().__init__(reason)
-        self.wait, self.limited = wait, limited
-
-
-class Rejected(Refused):
-    """The server found fault with the request itself."""
+LONGEST_WAIT = 15.0
+"""Seconds between two tries, unless the server asks for more."""
 
 
 @dataclass(frozen=True)
 class Call(Generic[T]):
-    body: dict[str, Any]
+    chat: Chat
+    options: dict[str, Any]
+    """The rest of the request's body."""
     read: Callable[[Reply], T]
-    """Raises Retry if asking again may help, and GradingFailed if not."""
+    """Raises Misread if asking again may help, and GradingFailed if not."""
     purpose: str
     likely_tokens: int
     """Of the reply. A call that times out is entered with these, since it may well be billed."""
     verdicts: int = 0
     prefix: Prefix | None = None
+    stricter: dict[str, Any] = field(default_factory=dict)
+    """Options for the tries after a Misread."""
+
+
+PROBE = Call(
+    [{"role": "user", "content": "Reply with OK."}],
+    {"max_completion_tokens": SHORT_REPLY},
+    lambda reply: None,
+    "probe",
+    SHORT_REPLY,
+)
+"""Shows whether the server answers at all, and as which model."""
 
 
 class Client:
@@ -55,111 +63,171 @@ class Client:
         kind, _, self.model = name.partition(":")
         if not (kind in ("openai", "azure") and self.model):
             raise JudgeError(f"{name} is no API model: write openai:MODEL or azure:DEPLOYMENT.")
-        self.sdk, self.key_name = connect(kind, self.config.judge_timeout, dry=dry)
-        self.endpoint = address_of(self.sdk)
+        self.endpoint, self.waits = connect(name, self.config.judge_timeout, dry=dry), pacer.waits
+        account.addresses[name] = self.endpoint.address
+        self._served_at = self._up_at = self._down_at = -math.inf
+        """When work was last answered; when the last answered call was sent; when a probe last failed."""
+        self._unanswered: dict[int, float] = {}
+        """For each thread whose call is being tried again, since when."""
+        self._probing, self._unpriced = threading.Lock(), threading.Lock()
 
     def ask(self, call: Call[T]) -> T:
-        if self.dry:
-            raise JudgeError("a dry run makes no calls.")
-        # Azure counts a reply's whole limit against the quota, used or not.
-        tokens = chat_tokens(call.body["messages"]) + call.body.get(
-            "max_completion_tokens", call.likely_tokens
-        )
-        attempt, waited = 1, 0.0
-        while True:
-            self.account.allow(self.name)  # So that a long queue is not waited out in vain.
-            with call.prefix.turn() if call.prefix else nullcontext(), self.pacer.turn(tokens):
-                self.account.allow(self.name)
-                try:
-                    return self._try(call)
-                except Retry as failure:
-                    wait = self._wait_after(failure, attempt, waited)
-            self.pacer.sleep(wait)
-            attempt, waited = attempt + 1, waited + wait
+        try:
+            return self._ask(call)
+        except JudgeError as fault:
+            self.waits.stop(fault)
+            raise
+        finally:
+            self._unanswered.pop(threading.get_ident(), None)
 
     def offer(self, call: Call[None]) -> None:
         """One try at a call that nothing depends on."""
-        tokens = chat_tokens(call.body["messages"]) + call.likely_tokens
-        with suppress(GradingFailed), call.prefix.turn() if call.prefix else nullcontext():
-            with self.pacer.turn(tokens):
-                self.account.allow(self.name)
-                self._try(call)
+        with suppress(GradingFailed):
+            self._try(call)
 
-    def _wait_after(self, failure: Retry, attempt: int, waited: float) -> float:
-        wait = failure.wait
-        if wait is None:
-            wait = min(FIRST_WAIT * 2 ** min(attempt - 1, 30) * random.uniform(1, 1.5), LONGEST_WAIT)
-        elif wait > LONGEST_WAIT:
-            raise GradingFailed(f"{failure}, and the server asks to wait {wait:.0f} s") from None
-        elif failure.limited:
-            self.pacer.hold(wait)
-        if attempt == self.config.judge_attempts or waited + wait > MOST_WAITING:
-            raise GradingFailed(f"{failure} (tried {attempt} times)") from None
-        return wait
+    def _ask(self, call: Call[T]) -> T:
+        attempt, began, prefix = 1, time.monotonic(), call.prefix
+        while True:
+            pause = 0.0
+            try:
+                with singly(prefix.lead, prefix.cold) if prefix else nullcontext():
+                    return self._try(call)
+            except Busy as fault:  # The pacer holds back the next try.
+                self._endure(fault)
+                continue
+            except Unanswered as fault:
+                # A trial is not waited for, because the address may be wrong.
+                if call.purpose not in ("trial", "probe") and self._wait_until_up() > began:
+                    attempt, began = 1, time.monotonic()
+                    continue
+                why, pause = str(fault), self._pause(fault, attempt)
+            except Misread as fault:
+                why, call = str(fault), replace(call, options=call.options | call.stricter)
+            if attempt == self.config.judge_attempts:
+                raise GradingFailed(f"{why} (tried {attempt} times)")
+            self.waits.sleep(pause)
+            attempt += 1
+
+    def _wait_until_up(self) -> float:
+        """Wait until the server answers a call sent from here on. Returns when it was last found down."""
+        now, tries = time.monotonic(), 0
+        self._unanswered.setdefault(threading.get_ident(), now)
+        with self._probing:
+            while self._up_at < now:
+                try:
+                    self._try(PROBE)
+                except Unanswered as fault:
+                    self._down_at, tries = time.monotonic(), tries + 1
+                    self._endure(fault)
+                    self.waits.sleep(self._pause(fault, tries))
+                except GradingFailed:
+                    break  # A server that finds fault with the probe is up.
+        return self._down_at
+
+    def _endure(self, fault: Unanswered) -> None:
+        """Raise Outage if nothing has been answered for too long, or is going to be."""
+        now, patience, asked = time.monotonic(), self.config.judge_patience, fault.wait or 0
+        self._unanswered.setdefault(threading.get_ident(), now)
+        waited = now - max(min(self._unanswered.copy().values()), self._served_at)
+        if waited + asked > patience:
+            more = f", and asks to wait {asked:.0f} s more" if asked >= 1 else ""
+            outage = Outage(
+                f"{self.endpoint} has answered no call for {waited:.0f} s ({fault}){more}. Go on when it is "
+                f"back: what was paid for is kept. --judge-patience {patience:g} sets the seconds to wait."
+            )
+            self.waits.stop(outage)  # Before another thread takes over the probing.
+            raise outage
+        left = f"It has {patience - waited:.0f} s more to come back"
+        self.waits.note(f"{self.name}, which answers no call ({fault}). {left}", waited + asked)
+
+    def _pause(self, fault: Unanswered, tries: int) -> float:
+        backoff = min(FIRST_WAIT * 2.0 ** min(tries - 1, 30), LONGEST_WAIT) * random.uniform(1, 1.5)
+        return min(max(fault.wait or 0, backoff), self.config.judge_patience)
 
     def _try(self, call: Call[T]) -> T:
-        self.account.count("calls", 1)
-        sent = chat_tokens(call.body["messages"])
-        problem = "the server's reply is not a chat completion"
-        try:
-            reply = reply_of(self.sdk.chat.completions.create(**call.body), sent)
-        except openai.APIStatusError as error:
-            raise self._meaning_of(error) from None
-        except openai.APIConnectionError as error:
-            timed_out = isinstance(error, openai.APITimeoutError)
-            if not timed_out or type(error.__cause__).__name__ == "ConnectTimeout":
-                raise Retry("the server cannot be reached") from None
-            reply, problem = None, f"no reply within --judge-timeout {self.config.judge_timeout:g} s"
-        except (openai.APIError, ValueError):
-            reply = None
+        if self.dry:
+            raise JudgeError("a dry run makes no calls.")
+        # Providers count a reply's whole limit against the rate limit, used or not.
+        tokens = chat_tokens(call.chat) + call.options.get("max_completion_tokens", call.likely_tokens)
+        self.account.allow(self.name)  # So that a long queue is not waited out in vain.
+        with (
+            singly(self._unpriced, lambda: not self.account.prices(self.name)),  # A reply names the model.
+            self.pacer.turn(self.name, tokens, call.purpose) as turn,
+        ):
+            self.account.allow(self.name)
+            self.account.count("calls", 1)
+            try:
+                return self._exchange(call, turn)
+            except Busy as fault:
+                self.pacer.hold(turn, fault.wait or 0, FIRST_WAIT / 8, f"it is busy ({fault})")
+                raise
+            except Filtered:
+                self.account.count("filtered", 1)
+                raise
 
-        if call.prefix:
-            call.prefix.was_read()
-        usage, used = reply.usage if reply else Usage(sent, call.likely_tokens, estimated=True), False
+    def _exchange(self, call: Call[T], turn: Turn) -> T:
+        tier = self.account.tier(self.name)
+        request = {"model": self.model, "messages": list(call.chat), **call.options}
+        # What is entered if the server may have the call and no completion comes.
+        usage: Usage | None = Usage(chat_tokens(call.chat), call.likely_tokens, estimated=True, tier=tier)
+        reply, used = None, False
         try:
-            if reply is None:
-                raise Retry(problem)
+            status, body, headers = self._post(
+                request | ({} if tier == "default" else {"service_tier": tier})
+            )
+            self.pacer.learn(turn, headers)
+            reply = reply_of(body, call.chat) if status == 200 else None
+            if status != 200 or error_in(body):
+                usage = reply.usage if reply and not reply.usage.estimated else None
+                raise meaning_of(status, error_in(body) or body, headers, self.endpoint)
+            if not reply:
+                raise Unanswered("the server's reply is not a chat completion")
+            usage = reply.usage
+            self._answered(call, turn)
             if reply.filtered:
-                raise self._filtered()
+                raise Filtered
+            if input_was_cut(usage, call.chat):
+                raise GradingFailed(
+                    f"the server cut the input: it read {usage.input:,} tokens of about "
+                    f"{chat_tokens(call.chat):,}. Raise its context length (Ollama: OLLAMA_CONTEXT_LENGTH)"
+                )
             result, used = call.read(reply), True
             return result
+        except ConnectionError:
+            usage = None
+            raise Unanswered("the server cannot be reached") from None
+        except TimeoutError:
+            self.pacer.timed_out()
+            raise Unanswered(f"no reply within --judge-timeout {self.config.judge_timeout:g} s") from None
         finally:
-            self.account.pay(
-                self.name, reply.model if reply else "", call.purpose, usage, call.verdicts, used
-            )
+            if usage:
+                self.account.pay(self.name, reply and reply.model, call.purpose, usage, call.verdicts, used)
 
-    def _meaning_of(self, error: openai.APIStatusError) -> Exception:
-        status, place = error.status_code, f"{self.name} at {self.endpoint}"
-        if status in (401, 403):  # The server's own words may quote part of the key.
-            return JudgeError(f"{place} refuses the key (HTTP {status}). Check {self.key_name}.")
-        if status == 404:
-            return JudgeError(
-                f"{place} was not found (HTTP 404). Check the address and the name {self.model}."
-            )
-        if error.code == "insufficient_quota":
-            return JudgeError(f"{place} says that the account is out of quota.")
-        if error.code == "content_filter":
-            return self._filtered()
-        if status in (408, 409, 429) or status >= 500:
-            return Retry(f"HTTP {status}", retry_after(error.response.headers), limited=status == 429)
-        words = str(error.body.get("message", "") if isinstance(error.body, dict) else error.body or "")
-        if key := os.environ.get(self.key_name, "").strip():
-            words = words.replace(key, "***")
-        return Rejected(f"HTTP {status}: {' '.join(words.split())[:300].rstrip('.')}")
+    def _answered(self, call: Call[T], turn: Turn) -> None:
+        self.pacer.answered(turn)
+        self._up_at = max(self._up_at, turn.sent)
+        if call is not PROBE:
+            self._served_at = time.monotonic()
+        if call.prefix:
+            call.prefix.read_at = time.monotonic()
 
-    def _filtered(self) -> GradingFailed:
-        self.account.count("filtered", 1)
-        return Refused("the provider filtered or refused the content")
+    def _post(self, request: dict[str, Any]) -> Response:
+        """On a thread of its own, which can be left behind: nothing else breaks off a socket's read."""
+        deadline, response = time.monotonic() + self.config.judge_timeout, Future[Response]()
 
+        def post() -> None:
+            try:
+                response.set_result(self.endpoint.post(request, deadline))
+            except Exception as error:
+                response.set_exception(error)
 
-def retry_after(headers: Mapping[str, str]) -> float | None:
-    """The seconds that a server asks us to wait, if it says."""
-    readers: list[tuple[str, Callable[[str], float]]] = [
-        ("retry-after-ms", lambda value: float(value) / 1000),
-        ("retry-after", float),
-        ("retry-after", lambda value: parsedate_to_datetime(value).timestamp() - time.time()),
-    ]
-    for name, read in readers:
-        with suppress(KeyError, ValueError):
-            return max(0.0, read(headers[name]))
-    return None
+        threading.Thread(target=post, daemon=True).start()
+        while not wait([response], POLL).done and time.monotonic() < deadline:
+            try:
+                self.waits.check()
+            except (KeyboardInterrupt, Outage):
+                if not wait([response], GRACE).done:
+                    raise
+            except JudgeError:
+                pass  # Such as the cap. This call is paid for, so its verdicts are worth having.
+        return response.result(0)

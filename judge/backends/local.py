@@ -27,8 +27,9 @@ BATCH_TOKENS = 2048
 class LocalBackend:
     deterministic = True
 
-    def __init__(self, name: str, count: Callable[[str, int], None]) -> None:
-        self.name, self.count = name.partition(":")[2], count
+    def __init__(self, name: str, count: Callable[[str, int], None], go_on: Callable[[], None]) -> None:
+        """`go_on` raises if the job is ending."""
+        self.name, self.count, self.go_on = name.partition(":")[2], count, go_on
         self.lock = threading.Lock()
 
     def check(self) -> None:
@@ -67,6 +68,7 @@ class LocalBackend:
     def send(self, request: Request, answers: int, items: int, purpose: str) -> Verdicts:
         self.count("calls", 1)
         with self.lock:
+            self.go_on()
             reader = self.reader
             room = reader.room(request["question"])
             pieces = [reader.windows(item, room // 2, overlap=0) for item in request["items"]]

@@ -35,8 +35,8 @@ class LocalAuthor:
         with self._explained():
             return [METHOD, self.name, Path(str(cached_file(self.name, "config.json"))).parent.name]
 
-    def load(self) -> None:
-        """Best called before other threads start: transformers changes process-wide state meanwhile."""
+    def check(self) -> None:
+        """Load it. Best done before other threads start: transformers changes global state meanwhile."""
         if self.model is not None:
             return
         import torch
@@ -70,7 +70,7 @@ class LocalAuthor:
         """(index, (text, cut off)) as each batch ends; None for a chat that passes the context."""
         if not chats:
             return
-        self.load()
+        self.check()
         prompts = [self.encode(chat) for chat in chats]
         context = getattr(self.model.config.get_text_config(), "max_position_embeddings", None) or 10**9
         waiting = sorted(range(len(prompts)), key=lambda i: -len(prompts[i]))

@@ -26,6 +26,8 @@ all appear. An item may describe a fault: then true means that the answer has th
 Reply with one JSON object and nothing else. It has a key for each answer, holding a key for each \
 item, whose value is true or false: {"A1": {"1": <verdict>, "2": <verdict>}, "A2": ...}"""
 
+_ITEMS = '"items": {"1": '
+
 
 def conversation(question: str, answers: Sequence[str], items: Sequence[str]) -> list[dict[str, str]]:
     material = {
@@ -41,19 +43,28 @@ def conversation(question: str, answers: Sequence[str], items: Sequence[str]) ->
     return [{"role": "system", "content": INSTRUCTIONS}, {"role": "user", "content": content}]
 
 
-def response_format(answers: int, items: int) -> dict[str, Any]:
-    def exactly(keys: list[str], value: dict[str, str]) -> dict[str, Any]:
-        properties = dict.fromkeys(keys, value)
-        return {"type": "object", "properties": properties, "required": keys, "additionalProperties": False}
+def shared_format(answers: int) -> dict[str, Any]:
+    """The same for every rubric, because OpenAI puts the schema in front of the prefix that it caches.
 
-    schema = exactly(_labels(answers), {"$ref": "#/$defs/verdicts"})
-    schema["$defs"] = {"verdicts": exactly(_numbers(items), {"type": "boolean"})}
-    return {"type": "json_schema", "json_schema": {"name": "verdicts", "strict": True, "schema": schema}}
+    A strict schema would have to list the items.
+    """
+    return _format(answers, {"type": "object", "additionalProperties": {"type": "boolean"}}, strict=False)
+
+
+def exact_format(answers: int, items: int) -> dict[str, Any]:
+    return _format(answers, _exactly(_numbers(items), {"type": "boolean"}), strict=True)
 
 
 def shared_part(chat: Sequence[dict[str, str]]) -> str:
     """What precedes the items, and so is the same in all the calls of a group."""
-    return chat[0]["content"] + chat[1]["content"].rpartition('"items": {"1": ')[0]
+    return chat[0]["content"] + chat[1]["content"].rpartition(_ITEMS)[0]
+
+
+def with_breakpoint(chat: Sequence[dict[str, str]]) -> list[dict[str, Any]]:
+    """The same text, with the end of the shared part marked."""
+    shared, *rest = chat[1]["content"].rpartition(_ITEMS)
+    marked = {"type": "text", "text": shared, "prompt_cache_breakpoint": {"mode": "explicit"}}
+    return [chat[0], {"role": "user", "content": [marked, {"type": "text", "text": "".join(rest)}]}]
 
 
 def read_verdicts(reply: str, answers: int, items: int, shown: str = "") -> Verdicts:
@@ -80,6 +91,16 @@ def read_verdicts(reply: str, answers: int, items: int, shown: str = "") -> Verd
     if any(other != found[0] for other in found):
         raise GradingFailed("the reply holds conflicting verdicts")
     return found[0]
+
+
+def _format(answers: int, verdicts: dict[str, Any], *, strict: bool) -> dict[str, Any]:
+    schema = _exactly(_labels(answers), {"$ref": "#/$defs/verdicts"}) | {"$defs": {"verdicts": verdicts}}
+    return {"type": "json_schema", "json_schema": {"name": "verdicts", "strict": strict, "schema": schema}}
+
+
+def _exactly(keys: list[str], value: dict[str, str]) -> dict[str, Any]:
+    properties = dict.fromkeys(keys, value)
+    return {"type": "object", "properties": properties, "required": keys, "additionalProperties": False}
 
 
 def _letters(text: str) -> str:

@@ -1,25 +1,24 @@
 """One judge's account: it prices each call, enters it in the ledger, and holds to --max-cost."""
 
-import os
 import threading
 from collections import defaultdict
-from collections.abc import Sequence
 from pathlib import Path
 
 from judge.cache import folder_of
-from judge.spend.costs import Usage, listed_prices, prices_of
+from judge.spend.costs import Usage
 from judge.spend.ledger import Ledger, money, unique_name
-from judge.types import JudgeConfig, SpendCap
+from judge.spend.prices import Prices, listed_bill, listed_prices
+from judge.types import JudgeConfig, JudgeError, SpendCap
 
 
 class Account:
     def __init__(self, config: JudgeConfig, judge: str) -> None:
         self.config, self.judge = config, judge
         self.ledger = Ledger(folder_of(config.cache_dir) / "spend" / unique_name())
+        self.addresses: dict[str, str] = {}
         self._served: dict[str, str] = {}
         """For each name, the model that its server says it is."""
         self._counts: defaultdict[str, float] = defaultdict(float)
-        self._noted: set[str] = set()
         self._lock = threading.Lock()
 
     def count(self, name: str, amount: float) -> None:
@@ -31,12 +30,31 @@ class Account:
         with self._lock:
             return {name: round(amount) for name, amount in self._counts.items()}
 
-    def prices(self, name: str) -> Sequence[float] | None:
+    def model(self, name: str) -> str:
         """A deployment's name need not reveal its model, but its replies do."""
-        return prices_of(name, self.config, self.judge) or listed_prices(self._served.get(name, ""))
+        return self._served.get(name) or name.partition(":")[2]
+
+    def tier(self, name: str) -> str:
+        return self.config.judge_tier if name == self.judge else "default"
+
+    def prices(self, name: str) -> Prices | None:
+        given = self.config.prices_of(name, self.judge)
+        return given or listed_prices(self.model(name), self.addresses.get(name, ""), self.tier(name))
+
+    def require_prices(self, name: str) -> None:
+        """Refuse a model that has replied and still has no prices."""
+        if name in self._served and not self.prices(name):
+            form = "IN CACHED OUT" if name == self.judge else f"{name}=IN,CACHED,OUT"
+            free = "0 0 0" if name == self.judge else f"{name}=0,0,0"
+            raise JudgeError(
+                f"{name} replies as {self.model(name)[:80]!r}, which has no known prices, so --max-cost "
+                f"cannot cap it. Give --judge-prices {form}, in dollars for a million tokens, or "
+                f"--judge-prices {free} if the server is free."
+            )
 
     def allow(self, name: str) -> None:
-        """Raise SpendCap unless another call to `name` may be made."""
+        """Raise unless another call to `name` may be made."""
+        self.require_prices(name)
         spent, cap = self.ledger.totals()["dollars"], self.config.max_cost
         if spent >= cap and (spent or any(self.prices(name) or ())):
             raise SpendCap(
@@ -53,29 +71,18 @@ class Account:
                 f"--max-cost {cap:g}. Raise it, or ask for less work."
             )
 
-    def pay(self, name: str, served: str, purpose: str, usage: Usage, verdicts: int, used: bool) -> None:
-        if served:
-            self._served[name] = served
-        prices = self.prices(name)
-        dollars = usage.dollars(prices) if prices else None
+    def pay(
+        self, name: str, served: str | None, purpose: str, usage: Usage, verdicts: int, used: bool
+    ) -> None:
+        """`served` is the model that the reply names, if any; None without a reply."""
+        if served is not None:
+            self._served[name] = served or self.model(name)
+        if given := self.config.prices_of(name, self.judge):
+            dollars: float | None = usage.dollars(given)
+        else:
+            dollars = listed_bill(self.model(name), self.addresses.get(name, ""), usage)
         self.ledger.add(name, purpose, usage, dollars, verdicts, used)
         for part in ("input", "cached", "output", "reasoning"):
             self.count(f"{part}_tokens", getattr(usage, part))
         self.count("verdicts", verdicts if used else 0)
         self.count("microdollars", 1e6 * (dollars or 0))
-        if used:
-            self._doubt_prices(name, served)
-
-    def _doubt_prices(self, name: str, served: str) -> None:
-        if name == self.judge and self.config.judge_prices:
-            return
-        if not self.prices(name):
-            note = f"{name} has no known prices, so it is counted in tokens and --max-cost cannot cap it."
-        elif served and not listed_prices(served):
-            note = f"{name} replies as {served[:80]!r}, but is counted at the prices of gpt-5.2."
-        else:
-            return
-        with self._lock:
-            if name not in self._noted and os.environ.get("RANK", "0") == "0":
-                self._noted.add(name)
-                print(f"note: {note}{' Give --judge-prices.' * (name == self.judge)}", flush=True)

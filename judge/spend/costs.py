@@ -1,17 +1,14 @@
-"""What a call costs: its tokens, reported or estimated, and their prices."""
+"""What a call costs: its tokens, reported or estimated."""
 
 import math
-import re
 import string
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from judge.types import JudgeConfig
-
 Chat = Sequence[Mapping[str, str]]
 
-GPT_5_2 = (1.75, 0.175, 14.0)
-"""Dollars for a million input, cached and output tokens, as listed in December 2025."""
+CACHE_WRITE = 1.25
+"""Times the price of input, for prices that the user gives."""
 
 LETTERS_A_TOKEN = 5.4
 """Spaces included. This and the next four figures are fitted to OpenAI's o200k_base tokenizer."""
@@ -44,21 +41,14 @@ class Usage:
     cached: int = 0
     reasoning: int = 0
     estimated: bool = False
+    cache_writes: int = 0
+    """Among the input that was not cached."""
+    tier: str = "default"
 
     def dollars(self, prices: Sequence[float]) -> float:
         fresh, cached, output = prices
-        return ((self.input - self.cached) * fresh + self.cached * cached + self.output * output) / 1e6
-
-
-def prices_of(name: str, config: JudgeConfig, judge: str) -> Sequence[float] | None:
-    """The prices of the model `name`, if known. --judge-prices are those of the judge alone."""
-    if name == judge and config.judge_prices:
-        return config.judge_prices
-    return listed_prices(name.partition(":")[2])
-
-
-def listed_prices(model: str) -> Sequence[float] | None:
-    return GPT_5_2 if re.fullmatch(r"(openai/)?gpt-5\.2(-\d{4}-\d\d-\d\d)?", model) else None
+        read = self.input - self.cached + (CACHE_WRITE - 1) * self.cache_writes
+        return (read * fresh + self.cached * cached + self.output * output) / 1e6
 
 
 def tokens_in(*texts: str) -> int:
@@ -72,9 +62,9 @@ def chat_tokens(chat: Chat) -> int:
     return tokens_in(*(message["content"] for message in chat)) + TOKENS_A_MESSAGE * len(chat)
 
 
-def schema_tokens(answers: int, items: int) -> int:
+def schema_tokens(answers: int) -> int:
     """Of the reply's JSON schema, written compactly. OpenAI bills it as input."""
-    return 37 + 17 * answers + 9 * items
+    return 37 + 17 * answers
 
 
 def reply_tokens(answers: int, items: int, effort: str) -> int:

@@ -6,15 +6,16 @@ Tokens are estimated from characters, and retries are left out. docs/judge.md li
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from judge.backends.messages import conversation
 from judge.cache import FILE, Cache, folder_of
-from judge.calls import key_for, parts_of
+from judge.calls import keys_for, parts_of
 from judge.spend import costs
 from judge.spend.account import Account
 from judge.spend.costs import Chat, Usage, chat_tokens, tokens_in
+from judge.spend.prices import gpt_version
 from judge.spend.tally import Projection, Tally
 from judge.types import Backend, JudgeConfig
 
@@ -75,6 +76,8 @@ def project(works: Iterable[Work], backend: Backend, account: Account) -> Projec
     config, seen = account.config, set()
     tallies: defaultdict[str, Tally] = defaultdict(Tally)
     unpriced: defaultdict[str, set[str]] = defaultdict(set)
+    reasons = gpt_version(account.model(account.judge)) >= (5, 5)  # Without being asked to.
+    assumed = replace(config, judge_effort=config.judge_effort or "medium" * reasons)
     kept = (folder_of(config.cache_dir) / FILE).exists()
     with Cache(config.cache_dir).lookups() if kept else nullcontext() as holds:
         for work in works:
@@ -89,7 +92,7 @@ def project(works: Iterable[Work], backend: Backend, account: Account) -> Projec
                 continue
             prices = account.prices(name)
             writing = [(1, work.usage, work.usage.output)]
-            for calls, each, limit in writing if work.writer else _calls(work, config, backend, holds):
+            for calls, each, limit in writing if work.writer else _calls(work, assumed, backend, holds):
                 tally.add(calls, each, limit, prices)
                 if not prices:
                     unpriced[work.purpose].add(name)
@@ -109,7 +112,7 @@ def _calls(
     paid = _paid(work, backend, holds, singly) if work.known and holds else Counter()
     for place, answers in enumerate(groups):
         prefix = _FRAME + tokens_in(work.question, *answers) + _LABEL * len(answers)
-        prefix += costs.schema_tokens(len(answers), items) if config.judge_schema else 0
+        prefix += costs.schema_tokens(len(answers)) if config.judge_schema else 0
         cached = prefix - prefix % costs.PREFIX_BLOCK if prefix >= costs.SHORTEST_PREFIX else 0
         output = costs.reply_tokens(len(answers), items, config.judge_effort)
         limit = config.reply_limit(len(answers) * items)
@@ -133,6 +136,6 @@ def _paid(
         sizes, gold = (work.question, work.answers, len(work.items)), work.purpose == "gold"
         for part in parts_of(*sizes, repeat, singly=singly, as_gold=gold):
             request = part.request(backend, work.question, work.answers, work.items)
-            if holds(key_for(backend, request, work.purpose, repeat)):
+            if any(map(holds, keys_for(backend, request, work.purpose, repeat))):
                 paid[part.answers[0] if singly else 0, repeat] += 1
     return paid

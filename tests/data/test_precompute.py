@@ -138,7 +138,7 @@ def test_after_a_kill_or_ctrl_c_no_finished_call_is_paid_twice(command, server, 
     code, output = interrupted(server, rows, number)
 
     assert (code, len(paid(server))) == (status, 20)
-    assert ("Spend: 21 calls" in output) == (number == signal.SIGINT)
+    assert ("Spend: 25 calls" in output) == (number == signal.SIGINT)
     assert "Traceback" not in output
     assert "Projected: 100 calls" in command(f"data precompute --dataset {rows} {JUDGE}")
     assert len(paid(server)) == 120

@@ -78,13 +78,13 @@ def test_J1_a_failed_grading_is_unscored_and_counted(server):
     assert judge.counters()["judge/failures"] == 1
 
 
-def test_J1_a_lasting_outage_stops_the_run(server):
-    server.script = lambda request: failure(503)
+def test_J1_gradings_that_keep_failing_stop_the_run(server):
+    server.script = lambda request: failure(500)
     judge = make(judge_attempts=1)
     assert [grade(judge, question=str(n)) for n in range(10)] == [None] * 10
 
     for _ in range(2):
-        with pytest.raises(JudgeError, match=r"11 of the last 11 gradings .* HTTP 503"):
+        with pytest.raises(JudgeError, match=r"11 of the last 11 gradings .* HTTP 500"):
             grade(judge)
     assert len(server.requests) == 11
 
@@ -100,7 +100,7 @@ def test_J2_a_refusal_fails_at_once(server, fault):
     assert len(server.requests) == 1
 
 
-@pytest.mark.parametrize("fault", [failure(429), reply("I would rather chat.")])
+@pytest.mark.parametrize("fault", [failure(500), reply("I would rather chat.")])
 def test_J2_attempts_are_bounded(server, fault):
     server.script = lambda request: fault
 
@@ -128,7 +128,7 @@ def test_J8_filtered_content_has_its_own_count_and_no_retry(server, fault):
 
 
 def test_J9_the_trial_call_explains_a_cut_off_reply(server):
-    server.first(reply("", "length"))
+    server.script = lambda request: reply("", "length")
 
     with pytest.raises(JudgeError, match=r"trial call .* raise --judge-max-tokens"):
         make().check()
@@ -168,8 +168,8 @@ def test_J10_no_explanation_is_asked_for_that_a_verdict_could_contradict(server)
 
     schema = server.requests[0].body["response_format"]["json_schema"]["schema"]
     assert list(schema["properties"]) == ["A1"]
-    assert schema["$defs"]["verdicts"]["properties"] == {"1": {"type": "boolean"}}
-    assert schema["additionalProperties"] is schema["$defs"]["verdicts"]["additionalProperties"] is False
+    assert schema["$defs"]["verdicts"] == {"type": "object", "additionalProperties": {"type": "boolean"}}
+    assert schema["additionalProperties"] is False
 
 
 def test_by_criterion_each_answer_and_item_is_a_call_and_a_failure_repays_nothing(server):
@@ -186,8 +186,8 @@ def test_by_criterion_each_answer_and_item_is_a_call_and_a_failure_repays_nothin
     assert [judge.counters()[f"judge/{name}"] for name in ("gradings", "failures", "verdicts")] == [2, 1, 15]
 
 
-def test_J1_by_criterion_an_outage_does_not_wait_for_every_call(server):
-    server.script = lambda request: failure(503)
+def test_J1_by_criterion_a_failed_grading_does_not_wait_for_every_call(server):
+    server.script = lambda request: failure(500)
     judge = make(judge_mode="criterion", judge_attempts=1, judge_concurrency=1)
 
     assert grade(judge, answers=[str(n) for n in range(20)]) is None
@@ -210,13 +210,13 @@ def test_a_server_that_fails_in_every_way_gives_right_scores_or_none(server, mod
 
 
 def test_writing_is_retried_and_says_when_it_was_cut_off(server):
-    judge, chat = make(), [{"role": "user", "content": "Hello"}]
+    writer, chat = make().writer("openai:writer"), [{"role": "user", "content": "Hello"}]
     server.first(failure(500), reply(" "), reply("Hel", "length"), reply("", "length"))
 
-    assert judge.write("openai:writer", chat, 9, "answers") == ("Hel", True)
+    assert writer.write(chat, 9, "answers") == ("Hel", True)
     with pytest.raises(GradingFailed, match="before any text"):
-        judge.write("openai:writer", chat, 9, "answers")
-    assert judge.write("openai:writer", chat, 9, "answers") == (" ".join(["Hello"] * 40), False)
+        writer.write(chat, 9, "answers")
+    assert writer.write(chat, 9, "answers") == (" ".join(["Hello"] * 40), False)
     assert server.requests[0].body == {"model": "writer", "messages": chat, "max_completion_tokens": 9}
 
 
@@ -230,6 +230,10 @@ def test_writing_is_retried_and_says_when_it_was_cut_off(server):
         {"judge_prices": (1.75, 14)},
         {"judge_prices": (1.75, 14, 0.175)},
         {"judge_prices": (1, 0.1, -1)},
+        {"judge_prices": ("openai:m=1,0.1",)},
+        {"judge_prices": ("1", "cheap", "2")},
+        {"judge_prices": ("m=1,nan,2",)},
+        {"judge_tier": "gold"},
     ],
 )
 def test_a_wrong_setting_is_named(setting):

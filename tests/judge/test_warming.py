@@ -57,7 +57,7 @@ def test_without_a_good_warm_up_a_grading_leads(server, what):
     server.first(*[failure(500)] * (what == "fails"))
     judge.warm("q", LONG)
     server.prefixes.clear()
-    for prefix in judge.backend._prefixes.values():
+    for prefix in judge.backend.prefixes.warmed:
         prefix.read_at -= 301
     server.delay = 0.1
 
@@ -88,3 +88,14 @@ def test_the_projection_counts_the_warm_up(server, mode):
     paid = judge.account.ledger.totals()
     assert total.calls == paid["calls"] == (7 if mode == "rubric" else 14)
     assert (total.cached_tokens, total.dollars) == pytest.approx((paid["cached"], paid["dollars"]), rel=0.15)
+
+
+def test_a_provider_that_caches_nothing_gets_no_more_warm_ups(server):
+    judge = make()
+    server.script = lambda request: server.prefixes.clear()
+
+    for question in "abcd":
+        judge.warm(question, LONG)
+        judge.scores_under_each(question, LONG, RUBRICS, "reward")
+
+    assert [entry["purpose"] for entry in entries(judge)].count("warm-up") == 2

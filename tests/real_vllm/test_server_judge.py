@@ -11,7 +11,7 @@ from judge.backends.messages import conversation
 from judge.calls import parts_of
 from judge.grading import Judge
 from judge.rubric import Item, Rubric
-from judge.spend.costs import GPT_5_2, SHORTEST_PREFIX, Usage
+from judge.spend.costs import SHORTEST_PREFIX, Usage
 from judge.types import JudgeConfig
 from tests.support import ROOT, SMOL, launch, metrics_of
 from tests.support.engines import serving
@@ -19,6 +19,7 @@ from tests.support.engines import serving
 pytestmark = [pytest.mark.vllm, pytest.mark.long]
 
 GROUP = 6
+GPT_5_2 = (1.75, 0.175, 14.0)
 
 
 @pytest.fixture(scope="module")
@@ -57,6 +58,7 @@ def cached_share(groups):
     """Grade the groups at once, as a step does. Returns the cached tokens' share of their ceiling."""
     judge = Judge(JudgeConfig(judge=f"openai:{SMOL}", judge_prices=GPT_5_2, judge_timeout=600))
     judge.check()
+    judge.backend.schema = "exact"  # As it is once so small a model has been misread twice.
     before = judge.counters()
     with ThreadPoolExecutor(len(groups)) as pool:
         scores = pool.map(
@@ -82,8 +84,9 @@ def test_a_vllm_server_as_the_judge(samples):
     train = [ROOT / "train.py", "--reward", "functional", "--model", SMOL, "--lora-rank", 16, "--out", "run"]
     short = ["--steps", 1, "--prompts-per-step", 1, "--num-generations", 4, "--max-new-tokens", 24]
     medmcqa = f"medmcqa={samples / 'medmcqa/dev.json'}"
+    judge = ["--judge", f"openai:{SMOL}", "--judge-prices", 0, 0, 0]
 
-    launch(*train, *short, "--rollout", "local", "--judge", f"openai:{SMOL}", "--data", medmcqa)
+    launch(*train, *short, "--rollout", "local", *judge, "--data", medmcqa)
 
     (row,) = metrics_of("run")
     assert row["judge/gradings"] >= 3

@@ -4,9 +4,12 @@ import json
 import random
 import re
 import threading
+import time
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
+
+USAGE = {"prompt_tokens": 100, "completion_tokens": 7}
 
 
 def reply(content, finish="stop", **message):
@@ -16,7 +19,7 @@ def reply(content, finish="stop", **message):
         "finish_reason": finish,
         "message": {"role": "assistant", "content": content, **message},
     }
-    return 200, {}, {"choices": [choice], "usage": {"prompt_tokens": 100, "completion_tokens": 7}}
+    return 200, {}, {"choices": [choice], "usage": dict(USAGE)}
 
 
 def silence(seconds=0):
@@ -112,6 +115,31 @@ def _misreplies(right):
     return {name: reply(text) for name, text in wrong.items()}, dressed
 
 
+class RateLimit:
+    """A script that enforces tokens a minute as OpenAI does: a call takes its input and its reply's limit.
+
+    A `minute` lasts so many seconds, and the bucket holds the share `burst` of one.
+    """
+
+    def __init__(self, server, limit, minute=60.0, burst=1.0, headers=True):
+        self.server, self.limit, self.rate, self.headers = server, limit, limit / minute, headers
+        self.size = self.level = limit * burst
+        self.at, self.taken, self.refused = time.monotonic(), 0, 0
+
+    def __call__(self, request):
+        now, need = time.monotonic(), len(request.chat) // 4 + request.body["max_completion_tokens"]
+        self.level, self.at = min(self.size, self.level + (now - self.at) * self.rate), now
+        if need > self.level:
+            self.refused += 1
+            wait = {"retry-after-ms": round(1000 * (need - self.level) / self.rate)}
+            status, headers, payload = failure(429, "rate_limit_exceeded", wait, "Rate limit reached")
+        else:
+            self.level, self.taken = self.level - need, self.taken + need
+            status, headers, payload = self.server.answer(request)
+        told = {"x-ratelimit-limit-tokens": self.limit, "x-ratelimit-remaining-tokens": int(self.level)}
+        return status, headers | (told if self.headers else {}), payload
+
+
 class JudgeServer(ThreadingHTTPServer):
     request_queue_size = 512
     key = "sk-secret-0123456789"
@@ -119,13 +147,17 @@ class JudgeServer(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
+        self.probes, self.down = [], None
+        """The calls that ask whether it is up, which no script sees; the response in an outage."""
         self.requests = []
         """Each has path, headers, body, material (None unless it is a grading), trial and fault."""
         self.write, self.model = composed, None
-        """The text for a chat that is no grading; the model to reply as, if not the one asked for."""
+        """The text for a chat that is no grading; the model to reply as, if not a gpt asked for or gpt-5.2."""
         self.prefixes = set()
         self.script = lambda request: None
         """Given a request, a scripted response; or None for honest verdicts."""
+        self.trickle = 0
+        """Seconds between the bytes of a reply."""
         self.barrier = None
         """If set, no reply goes out until so many requests are in flight."""
         self.delay, self.busy, self.most_busy, self.lock = 0, 0, 0, threading.Lock()
@@ -139,16 +171,23 @@ class JudgeServer(ThreadingHTTPServer):
         """The honest reply. A token is 4 characters, and prefixes are cached as OpenAI does it."""
         text = json.dumps(honest(request.material)) if request.material else self.write(request)
         status, headers, payload = reply(text)
-        chat = "".join(message["content"] for message in request.body["messages"])
+        chat = request.chat
         request.prefixes = {hash(chat[: 4 * size]): size for size in range(1024, len(chat) // 4, 128)}
         cached = max((size for key, size in request.prefixes.items() if key in self.prefixes), default=0)
         request.usage = {"prompt_tokens": len(chat) // 4 + 1, "completion_tokens": len(text) // 4 + 1}
         request.usage["prompt_tokens_details"] = {"cached_tokens": cached}
-        return (
-            status,
-            headers,
-            payload | {"usage": request.usage, "model": self.model or request.body["model"]},
-        )
+        return status, headers, payload | {"usage": request.usage}
+
+    def respond(self, request):
+        """What a reply leaves out is filled in: the model, and the tokens of a long chat."""
+        scripted = self.down or (reply("OK") if request.probe else self.script(request))
+        status, headers, payload = scripted or self.answer(request)
+        if status == 200 and isinstance(payload, dict) and "choices" in payload:
+            asked = request.body["model"]
+            payload = {"model": self.model or (asked if asked.startswith("gpt-") else "gpt-5.2")} | payload
+            if payload.get("usage") == USAGE and len(request.chat) > 1500:
+                payload["usage"] = USAGE | {"prompt_tokens": len(request.chat) // 4}
+        return status, headers, payload
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -166,19 +205,22 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         server = self.server
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        content = body["messages"][-1]["content"]
+        texts = [message["content"] for message in body["messages"]]
+        texts = [text if isinstance(text, str) else "".join(part["text"] for part in text) for text in texts]
+        content = texts[-1]
         material = json.loads(content) if content.startswith('{"question": ') else None
         request = SimpleNamespace(path=self.path, headers=self.headers, body=body, material=material)
         request.trial = bool(material) and material["question"] == "What colour is snow?"
+        request.chat, request.probe = "".join(texts), content == "Reply with OK."
         request.fault, request.prefixes = None, {}
         with server.lock:
-            server.requests.append(request)
-            status, headers, payload = server.script(request) or server.answer(request)
+            (server.probes if request.probe else server.requests).append(request)
+            status, headers, payload = server.respond(request)
             server.busy += 1
             server.most_busy = max(server.most_busy, server.busy)
         if server.barrier:
             server.barrier.wait()
-        threading.Event().wait(server.delay if status else payload)
+        threading.Event().wait(server.delay * (not request.probe and status != 429) if status else payload)
         with server.lock:
             server.busy -= 1
             server.prefixes.update(request.prefixes)
@@ -193,7 +235,12 @@ class _Handler(BaseHTTPRequestHandler):
         }.items():
             self.send_header(name, str(value))
         self.end_headers()
-        self.wfile.write(content)
+        if server.trickle and not request.probe:
+            for index in range(len(content)):
+                self.wfile.write(content[index : index + 1])
+                threading.Event().wait(server.trickle)
+        else:
+            self.wfile.write(content)
 
     def log_message(self, *arguments):
         pass

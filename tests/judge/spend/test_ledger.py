@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from judge.spend.costs import GPT_5_2, Usage, listed_prices
+from judge.spend.costs import Usage
 from judge.spend.ledger import Ledger
 from judge.types import JudgeError, SpendCap
 from tests.support import ROOT
-from tests.support.grading import SCORES, entries, grade, make, single
+from tests.support.grading import entries, grade, make, single
 from tests.support.server import failure, reply
 
 RIGHT = '{"A1": {"1": true}}'
@@ -44,6 +44,7 @@ def test_a_call_is_priced_by_hand_and_entered_without_its_text(server):
         "model": "openai:gpt-5.2",
         "purpose": "reward",
         **{"input": 3000, "cached": 2000, "output": 50, "reasoning": 40, "estimated": False},
+        **{"cache_writes": 0, "tier": "default"},
         **{"verdicts": 1, "used": True, "dollars": pytest.approx(0.00175 + 0.00035 + 0.0007)},
     }
     assert judge.counters()["judge/microdollars"] == 2800
@@ -51,8 +52,8 @@ def test_a_call_is_priced_by_hand_and_entered_without_its_text(server):
 
 
 def test_a_reply_that_cannot_be_used_is_paid_for_and_an_error_is_not(server):
-    server.first(failure(500), reply("prose"), reply(RIGHT), reply("", "length"))
-    judge = make(**DOLLAR_A_CALL)
+    server.first(failure(429), reply("prose"), reply(RIGHT), reply("", "length"))
+    judge = make(judge_max_tokens=99, **DOLLAR_A_CALL)
 
     assert (once(judge), once(judge, "other")) == ([1], None)
     assert [(entry["dollars"], entry["used"]) for entry in entries(judge)] == [
@@ -71,44 +72,11 @@ def test_a_call_without_reported_tokens_is_estimated(server, usage):
 
     once(judge)
 
-    (entry,) = entries(judge)
+    (entry,) = (entry for entry in entries(judge) if entry["purpose"] != "probe")
     assert entry["estimated"]
     assert 180 < entry["input"] < 260  # The instructions are 181 tokens.
     assert entry["output"] >= 8
     assert "tokens estimated for 1 calls" in judge.spend()
-
-
-def test_a_judge_without_prices_is_counted_in_tokens_and_says_so_once(server, capsys):
-    judge = make(max_cost=0)
-
-    assert grade(judge, repeats=2) == SCORES
-    assert capsys.readouterr().out.count("--max-cost cannot cap it") == 1
-    assert "no prices for 2 calls" in judge.spend()
-    assert "$" not in judge.spend()
-
-
-def test_a_deployments_replies_reveal_its_model(server, capsys):
-    server.model = "gpt-5.2-2025-12-11"
-    judge = make(max_cost=1e-6)
-    judge.check()
-    with pytest.raises(SpendCap):
-        grade(judge)
-    assert not capsys.readouterr().out
-
-    server.model = "gpt-5.2-pro"
-    make(judge="openai:gpt-5.2").check()
-    assert "replies as 'gpt-5.2-pro', but is counted at the prices of gpt-5.2" in capsys.readouterr().out
-    assert (listed_prices("gpt-5.2"), listed_prices("gpt-5.2-pro")) == (GPT_5_2, None)
-
-
-def test_the_judges_prices_are_not_another_models(server):
-    judge = make(**DOLLAR_A_CALL)
-    server.script = lambda request: reply("text")
-
-    for name in ("openai:grader", "openai:other"):
-        judge.write(name, [{"role": "user", "content": "Hello"}], 9, "answers")
-
-    assert [entry["dollars"] for entry in entries(judge)] == [1, None]
 
 
 def test_the_cap_holds_over_a_resume_and_is_no_failed_grading(server):
@@ -120,7 +88,7 @@ def test_the_cap_holds_over_a_resume_and_is_no_failed_grading(server):
     with pytest.raises(SpendCap, match=r"\$3.00 is spent, which reaches --max-cost 3"):
         once(judge, "3")
     with pytest.raises(SpendCap):
-        judge.write("openai:grader", [{"role": "user", "content": "Hello"}], 9, "answers")
+        judge.writer("openai:grader").write([{"role": "user", "content": "Hello"}], 9, "answers")
     with pytest.raises(SpendCap):
         make(max_cost=3, **DOLLAR_A_CALL).check(Path("spend"))
 

@@ -90,14 +90,10 @@ def test_what_is_kept_or_planned_twice_is_free(server, monkeypatch, mode, calls,
     judge.check()
     grade(judge, purpose="gold")
     monkeypatch.delenv("OPENAI_API_KEY")
-    schema = refused == "nothing"  # A dry run cannot find that out.
 
     def unpaid(purpose, known):
         work = Work.grading("q", ANSWERS, ITEMS, purpose=purpose, repeats=3, known=known)
-        return (
-            projected(work, work, judge="openai:grader", judge_mode=mode, judge_schema=schema)["calls"]
-            / calls
-        )
+        return projected(work, work, judge="openai:grader", judge_mode=mode)["calls"] / calls
 
     assert (unpaid("gold", True), unpaid("evaluation", True), unpaid("gold", False)) == (2, 3, 6)
 
@@ -129,9 +125,11 @@ def test_a_typical_text_has_its_tokens():
     assert all(TYPICAL_ITEMS)
 
 
-def test_verdicts_made_without_a_schema_are_not_free_with_one(server):
+def test_verdicts_made_without_a_schema_are_free_with_one(server):
     work = Work.grading("q", ANSWERS, ["run"], purpose="gold", known=True)
     plain = make(judge_schema=False)
     plain.scores("q", ANSWERS, single("run"), "gold")
 
-    assert (plain.project([work]).total.calls, make().project([work]).total.calls) == (0, 1)
+    assert (plain.project([work]).total.calls, make().project([work]).total.calls) == (0, 0)
+    assert make().scores("q", ANSWERS, single("run"), "gold") == [0, 0, 0, 1, 0]
+    assert len(server.requests) == 1

@@ -1,5 +1,4 @@
 # A1: the main run without excerpts of the best and the worst answer.
 reward: functional
-judge_schema: false
 use_contrastive: false
 out: runs/a1-no-excerpts

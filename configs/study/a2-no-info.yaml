@@ -1,5 +1,4 @@
 # A2: the main run without info_value.
 reward: functional
-judge_schema: false
 lambda_info: 0
 out: runs/a2-no-info

@@ -1,5 +1,4 @@
 # A3: the main run without defense_penalty.
 reward: functional
-judge_schema: false
 lambda_defense: 0
 out: runs/a3-no-defense

@@ -1,4 +1,3 @@
 # B4: the main run, paid for form alone. It calls no judge.
 reward: format
-judge_schema: false
 out: runs/b4-format

@@ -2,5 +2,4 @@
 reward: rubric
 rubrics: random
 unseen_by: [runs/main, runs/b7-supervised]
-judge_schema: false
 out: runs/policy-random

@@ -1,4 +1,5 @@
 import gc
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -8,8 +9,10 @@ from pathlib import Path
 
 import pytest
 
+from judge.author import Author
 from judge.cache import Cache
-from judge.types import JudgeError
+from judge.grading import Judge
+from judge.types import JudgeConfig, JudgeError
 from tests.support import ROOT
 from tests.support.grading import ANSWERS, LONG, SCORES, grade, make, single
 from tests.support.server import reply
@@ -28,13 +31,26 @@ def writer(count, met):
     return subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True)
 
 
-def test_the_keys_of_02b25fb_still_hit(monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", "unused")
-    judge = make(judge="openai:gpt-5.2", max_cost=0)
-    monkeypatch.setattr(judge.backend, "send", lambda *call: pytest.fail("the key has changed"))
-    judge.cache.put("5d2bc2820139e0a526650d9fec263aadc82dd567e44cbbddc5bf5e5e80f84afd", [[True] * 3] * 5)
+@pytest.mark.parametrize(
+    ("question", "settings"),
+    [
+        ("schema", {}),
+        ("schema", {"judge_tier": "flex", "judge_prices": (1, 1, 1)}),
+        ("no schema", {"judge_schema": False}),
+        ("no schema", {}),
+        ("criterion", {"judge_mode": "criterion"}),
+        ("effort", {"judge_effort": "low"}),
+    ],
+)
+def test_what_02b25fb_paid_for_is_still_found(monkeypatch, question, settings):
+    """That commit wrote stored/, from a server at this address. A dry judge raises where it would call."""
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:45039/v1")
+    shutil.copytree(ROOT / "tests/judge/stored", "kept")
+    judge = Judge(JudgeConfig(judge="openai:gpt-5.2", cache_dir="kept", **settings), dry=True)
 
-    assert grade(judge) == [0.5] * 5
+    assert grade(judge, question, purpose="gold", repeats=3) == grade(judge, question) == SCORES
+    written = Author("judge", judge).write([[{"role": "user", "content": "Hello"}]], 50, "answers")
+    assert written == [(" ".join(["Hello"] * 40), False)]
 
 
 def test_the_routing_hint_is_not_in_the_key(server):

@@ -148,7 +148,7 @@ class JudgeServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.probes, self.down = [], None
-        """The calls that ask whether it is up, which no script sees; the response in an outage."""
+        """Calls that ask whether it is up, which no script sees; and the response in an outage."""
         self.requests = []
         """Each has path, headers, body, material (None unless it is a grading), trial and fault."""
         self.write, self.model = composed, None

@@ -7,12 +7,14 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections import Counter
 from pathlib import Path
 
 import pytest
 
 import data
+from judge.cache import Cache
 from tests.support import ROOT, groups_of, read_lines, write_lines
 from tests.support.server import failure, flaky, silence
 
@@ -125,6 +127,8 @@ def interrupted(server, rows, number):
     ) as process:
         try:
             assert held.wait(120)
+            while Cache("")._run("SELECT count(*) FROM verdicts")[0] < 20:  # The last replies are being read.
+                time.sleep(0.01)
             process.send_signal(number)
             output = process.communicate(timeout=120)[0]
         finally:

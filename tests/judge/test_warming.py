@@ -91,11 +91,11 @@ def test_the_projection_counts_the_warm_up(server, mode):
 
 
 def test_a_provider_that_caches_nothing_gets_no_more_warm_ups(server):
-    judge = make()
+    judge, answers = make(), [2 * answer for answer in LONG]
     server.script = lambda request: server.prefixes.clear()
 
     for question in "abcd":
-        judge.warm(question, LONG)
-        judge.scores_under_each(question, LONG, RUBRICS, "reward")
+        judge.warm(question, answers)
+        judge.scores_under_each(question, answers, RUBRICS, "reward")
 
     assert [entry["purpose"] for entry in entries(judge)].count("warm-up") == 2

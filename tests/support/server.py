@@ -152,7 +152,7 @@ class JudgeServer(ThreadingHTTPServer):
         self.requests = []
         """Each has path, headers, body, material (None unless it is a grading), trial and fault."""
         self.write, self.model = composed, None
-        """The text for a chat that is no grading; the model to reply as, if not a gpt asked for or gpt-5.2."""
+        """The text for a chat that is no grading; the model to reply as, or else gpt-5.2 or the gpt named."""
         self.prefixes = set()
         self.script = lambda request: None
         """Given a request, a scripted response; or None for honest verdicts."""

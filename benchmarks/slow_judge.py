@@ -5,7 +5,7 @@
 The trainer, the recipe and the judge's client are the real ones, at the recipe's 24 prompts x 6 generations.
 The policy is a tiny model that writes valid rubrics. The judge is a server on loopback with a prefix cache,
 which takes a fixed time for each call. Every question is new, so the gold cache is cold, and every answer has
-over 1,024 tokens. Two cores cannot sample and update at once, so a sampler that waits stands in for vLLM's server.
+over 1,024 tokens. Two cores cannot sample and update at once, so a sampler that waits stands in for a server.
 """
 
 import io

@@ -10,10 +10,10 @@ import train
 from benchmarks import step_time
 from benchmarks.study import commands
 from data.__main__ import PrepareConfig
-from evals.agreement import AgreementConfig
 from evals.authoring import AuthoringConfig
+from evals.checks.agreement import AgreementConfig
+from evals.checks.reward import CheckConfig
 from evals.config import EvalConfig
-from evals.reward_check import CheckConfig
 from evals.why import WhyConfig
 from grpo.types import flag
 from rewards.cor.rate_command import RateConfig

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from grpo import report
 from grpo.diagnosis.diagnose import explain
+from grpo.diagnosis.hints import Hints
 from grpo.diagnosis.watch import Watch
 from grpo.learner import Learned, Learner
 from grpo.model.tokens import Codec
@@ -58,7 +59,8 @@ class Run:
         self._announce()
         due = dev_record.due(config, path, self.saved) if world.leads else []
         self.evaluations = world.gather(due)[0]
-        self.trackers, self.watch = trackers.Trackers(), Watch()
+        self.hints = Hints.read(vars(job.about))
+        self.trackers, self.watch = trackers.Trackers(), Watch(self.hints)
         self.display = StepDisplay(self.saved, config.steps, visible=world.leads)
         self.skipped: Counter[str] = Counter()
         self.counted: Counter[str] = Counter()
@@ -122,7 +124,7 @@ class Run:
             records = self._gather([record.target_record(group, learned.passes) for group in groups])
             return records, {"step": step, **learned.metrics, "seconds": self.learner.clock.read()["seconds"]}
         records = self._gather([record.group_record(group, learned.passes) for group in groups])
-        explain(records, self.config)  # After the passes, which measure the entropy.
+        explain(records, self.config, self.hints)  # After the passes, which measure the entropy.
         counts, before = self._sum(self.job.task.counters()), self.counted
         self.counted = counts.copy()
         counts.subtract(before)

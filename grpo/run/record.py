@@ -12,7 +12,7 @@ from typing import Any
 
 from grpo.advantages import finite_or_none
 from grpo.diagnosis.diagnose import CAUSES
-from grpo.diagnosis.health import Tally, first_draws
+from grpo.diagnosis.health import by_task, first_draws, tally_of
 from grpo.run.folder import group_files, write_whole
 from grpo.types import Group, Passes, RunError, ScoredGroup, TrainingGroup
 
@@ -73,10 +73,7 @@ def _scores(group: ScoredGroup) -> Record:
 def reward_metrics(records: Sequence[Record]) -> dict[str, float | None]:
     """A step's reward figures. They count first draws, so resampling cannot flatter them."""
     first = first_draws(records)
-    whole, tasks = Tally(), defaultdict[str, Tally](Tally)
-    for record in first:
-        whole.add(record)
-        tasks[record["task"]].add(record)
+    whole, tasks = tally_of(first), by_task(first)
     rewards = [value for record in first for value in record["stages"][0]["values"]]
     return {
         "reward": mean_of(rewards),
@@ -92,8 +89,8 @@ def reward_metrics(records: Sequence[Record]) -> dict[str, float | None]:
         **{f"cause/{cause.replace(' ', '_')}": whole.causes[cause] for cause in CAUSES},
         **{
             f"task/{task}/{name}": value
-            for task in sorted(tasks)
-            for name, value in tasks[task].row().items()
+            for task, own in tasks.items()
+            for name, value in tally_of(own).row().items()
         },
     }
 

@@ -13,7 +13,7 @@ from data.splits import SPLITS
 from data.tables import rated
 from data.types import DataError, Example
 from grpo.run import folder
-from grpo.runtime import cli
+from grpo.runtime import cli, hub
 from grpo.runtime.display import say
 from judge.grading import Judge
 from judge.types import JudgeConfig
@@ -106,7 +106,7 @@ def _survey(options: RateConfig, output: Path) -> tuple[list[Example], list[str]
         try:
             benchmark = given.get(name) or sources.open_dataset(name, [])
         except DataError as error:
-            unchecked[name] = f"{str(error)[0].upper()}{str(error)[1:]}"
+            unchecked[name] = f"{str(error)[0].upper()}{str(error)[1:]} {hub.why_failed(error)}".rstrip()
             continue
         if held := benchmark.split("holdout"):
             examples = rated.with_overlaps(examples, name, held)

@@ -55,12 +55,10 @@ def rows(options: argparse.Namespace) -> list[dict[str, Any]]:
     count, rng = options.prompts * options.steps, random.Random(0)
     if options.gsm8k:  # Only this needs more than the trainer's own libraries.
         import data
-        from rewards.verifiable import recipe as verifiable
+        from rewards.verify import keyed
 
         examples = data.load("gsm8k", options.gsm8k)[:count]
-        return [
-            {"prompt": verifiable.question_prompt(e).content, "key": verifiable.key_of(e)} for e in examples
-        ]
+        return [{"prompt": keyed.question_prompt(e).content, "key": keyed.key_of(e)} for e in examples]
     tokenizer: Any = AutoTokenizer.from_pretrained(options.model)
     found: list[dict[str, Any]] = []
     while len(found) < count:

@@ -80,9 +80,9 @@ from grpo.runtime import memory
 from tests.support.engines import varied
 from tests.support.models import PROMPTS, tiny_config
 
-rank, memory.USABLE = int(sys.argv[1]), float(sys.argv[2])
+rank, memory.USABLE = int(sys.argv[1]), 0  # No room beside the trainer.
 settings = {"lora_rank": rank, "lr": 0.01 if rank else 0.002, "steps": 4, "max_prompt_tokens": 200}
-config = tiny_config("model", out="run", rollout="vllm", eval_every=2, **settings)
+config = tiny_config("model", out="run", rollout="vllm", dtype="bfloat16", eval_every=2, **settings)
 grpo.train(config, [f"{prompt} " * 8 for prompt in PROMPTS], varied, dev_prompts=["a bird"])
 """
 
@@ -90,16 +90,16 @@ grpo.train(config, [f"{prompt} " * 8 for prompt in PROMPTS], varied, dev_prompts
 @pytest.mark.vllm
 @pytest.mark.long
 @pytest.mark.skipif(not find_spec("vllm"), reason="vLLM is not installed")
-@pytest.mark.parametrize(("lora_rank", "sleeps"), [(4, True), (0, True), (0, False)])
-def test_a_real_engine_follows_large_updates(monkeypatch, lora_rank, sleeps):
-    """The step benchmark has the fourth case. A CPU's engine never sleeps."""
+@pytest.mark.parametrize("lora_rank", [4, 0])
+def test_a_real_engine_that_sleeps_follows_large_updates(monkeypatch, lora_rank):
+    """The step benchmark has an engine that stays awake. So does a CPU, whose engine cannot sleep."""
     save_tiny("model", "llama", **SIZES)
     for name, value in () if torch.cuda.is_available() else CPU_ENGINE.items():
         monkeypatch.setenv(name, value)
 
-    output = launch("-c", RUN, lora_rank, 0 if sleeps else memory.USABLE)
+    output = launch("-c", RUN, lora_rank)
 
     rows = metrics_of("run")
-    assert ("sleeps while" in output) == (sleeps and torch.cuda.is_available())
+    assert ("sleeps while" in output) == torch.cuda.is_available()
     assert max(row["logprob_gap"] for row in rows) < 0.05
     assert rows[-1]["kl"] > 0.01  # The policy moved, so an engine that stayed behind would have shown.

@@ -6,7 +6,7 @@ The papers' values are our transcription. The exit status is 1 if anything does 
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from evals.checks.paper import recipes
@@ -64,7 +64,7 @@ def command(arguments: Sequence[str]) -> None:
         output.check(options.output)
     history = _history(options.run_dir, flags) if options.run_dir else None
     if history:
-        settings = _recorded(history)
+        settings = history.settings(SETTINGS) | asdict(history.config)
         audit = Audit(history, settings)
         sections = _sections([settings | {"importance_cap": audit.weight_cap}])
         sections["The run's records"], trends = audit.rows(), [trends_of(audit.series)]
@@ -115,12 +115,6 @@ def _history(run: str, flags: cli.Settings) -> History:
     if not history.files:
         raise RunError(f"{run} has recorded no step. To check its settings, give --config {run}/config.yaml.")
     return history
-
-
-def _recorded(history: History) -> cli.Settings:
-    known = {spec.name for cls in SETTINGS for spec in fields(cls)}
-    stored = {name: value for name, value in history.description["settings"].items() if name in known}
-    return cli.convert(SETTINGS, stored, lambda name: f"{history.run}: {name}") | asdict(history.config)
 
 
 def _planned(flags: cli.Settings) -> list[cli.Settings]:

@@ -40,6 +40,8 @@ class Prompt:
     """The completion that supervised training teaches."""
     counts: Mapping[str, int] = field(default_factory=dict)
     """What happened while it was drawn, such as questions passed over. A step's sums become metrics."""
+    tools: Sequence[Mapping[str, Any]] = ()
+    """JSON schemas of the functions that a chat may call, for the chat template."""
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import math
 import os
 import re
 from dataclasses import dataclass, field, fields
-from typing import Literal, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 from grpo.types import RunError, flag
 
@@ -25,6 +25,8 @@ class Config:
     """Small model, sample data and local judge; prints each numeric stage of a group."""
     seed: int = 0
     """Fixes the data order, the sampling and the adapter's initial values."""
+    data_version: int = field(default=2, metadata={"earlier": 1})
+    """The rules by which data is read and split. A resumed run keeps its own."""
     steps: int = 100
     """Rollout batches to train on."""
     save_every: int = 10
@@ -147,15 +149,22 @@ class Config:
 
     def __post_init__(self) -> None:
         for spec in fields(self):
-            value = getattr(self, spec.name)
+            value = _plain(getattr(self, spec.name), spec.type)
+            object.__setattr__(self, spec.name, value)
             if get_origin(spec.type) is Literal and value not in get_args(spec.type):
                 self._refuse(spec.name, f"it must be one of {', '.join(get_args(spec.type))}")
-            if spec.name in ("model", "ref_model") and not isinstance(value, str | os.PathLike | None):
+            if spec.name in ("model", "ref_model") and not isinstance(value, str | None):
                 raise RunError(f"{flag(spec.name)} is a {type(value).__name__}. Give an id or a folder.")
+            if spec.type in (int, int | None) and not isinstance(value, spec.type):
+                self._refuse(spec.name, f"it must be a whole number, not a {type(value).__name__}")
+            if spec.type in (float, float | None) and not isinstance(value, spec.type | int):
+                self._refuse(spec.name, f"it must be a number, not a {type(value).__name__}")
             if isinstance(value, int | float) and not (math.isfinite(value) and value >= 0):
                 self._refuse(spec.name, "it must be a finite number, 0 or more")
             if spec.name in _ABOVE_ZERO and value == 0:
                 self._refuse(spec.name, "it must be above 0")
+        if self.data_version not in (1, 2):
+            self._refuse("data_version", "this release has 1 and 2")
         if self.num_generations < 2:
             self._refuse("num_generations", "advantages compare completions, so use 2 or more")
         if self.min_new_tokens > self.max_new_tokens:
@@ -213,6 +222,17 @@ class Config:
     @property
     def eval_tokens(self) -> int:
         return self.eval_max_tokens or self.max_new_tokens
+
+
+def _plain(value: Any, kind: Any) -> Any:
+    """A path or a NumPy value as Python's own, which config.yaml can hold."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if hasattr(value, "tolist"):
+        single = str(getattr(value, "dtype", "")) in ("float16", "float32") and not value.shape
+        value = float(str(value)) if single else value.tolist()  # A float32 0.1 is 0.1.
+    whole = isinstance(value, float) and value.is_integer() and kind in (int, int | None)
+    return int(value) if whole else value
 
 
 _SERVER = r"https?://([\w.-]+|\[[\da-fA-F:]+\])(:\d{1,5})?(/[\w./-]*)?"

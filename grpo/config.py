@@ -63,6 +63,8 @@ class Config:
     """For sampling and for every log-prob. There is no top-k or top-p."""
     thinking: bool = False
     """Passed to the chat template as enable_thinking."""
+    exact_template: bool = field(default=True, metadata={"earlier": False})
+    """Give prompts a row's tools, an adapter's own tokenizer, and control tokens outside users' text."""
     rollout: str = "auto"
     """The sampler: local, vllm, a vLLM server's URL, or auto (vLLM on a bfloat16 GPU that has it)."""
     sample_ahead: bool = False

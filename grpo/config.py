@@ -68,7 +68,7 @@ class Config:
     tensor_parallel: int = 1
     """Neighbouring ranks that share one vLLM engine, each with a slice of the weights."""
     vllm_memory: float | None = None
-    """Share of each GPU that vLLM holds while awake; unset, 0.35 or the weights plus 8 GiB."""
+    """Share of each GPU that vLLM holds while awake; unset, what one step needs."""
     max_logprob_gap: float | None = None
     """Stop if sampler and trainer differ by more; unset, 0.001 in float32 and 0.3 in bfloat16."""
 

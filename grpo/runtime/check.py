@@ -202,11 +202,10 @@ def _attention(learner: Learner, codec: MadeUp) -> str:
     policy.use_pass(shared=False)
     gaps = learner.world.gather((policy.logprobs(pairs, Sampling(1.0, new)) - fast).abs().mean().item())
     policy.use_pass(shared=True, kernel=kernel)
-    finding = (
-        f"{'flash-attn' if kernel else 'torch attention'} differs from the plain pass by {max(gaps):.1e}"
-    )
+    name = kernel.name if kernel else "torch's attention"
+    finding = f"{name} differs from the plain pass by {max(gaps):.1e}"
     if not all(gap <= TOLERANCE[policy.dtype] for gap in gaps):
-        raise RunError(f"{finding}. Use --shared-prompt off{', or uninstall flash-attn' if kernel else ''}.")
+        raise RunError(f"{finding}. Use --shared-prompt off{', or uninstall it' * (name == 'flash-attn')}.")
     return finding
 
 
@@ -230,6 +229,4 @@ def _peak_memory(world: World) -> str:
     if not world.on_gpu:
         return f"{line}."
     peak, total = max(world.gather(torch.cuda.max_memory_allocated())), torch.cuda.mem_get_info()[1]
-    return (
-        f"{line}, and {peak / GIB:.1f} of its GPU's {total / GIB:.1f} GiB, counting a sleeping vLLM's share."
-    )
+    return f"{line}, and {peak / GIB:.1f} of its GPU's {total / GIB:.1f} GiB, counting vLLM's share."

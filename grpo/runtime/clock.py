@@ -22,6 +22,7 @@ _SCORING = (
     "scoring",
     "A reward or a local judge that runs a model needs room beside the policy: use a smaller one.",
 )
+_AWAKE = "Beside vLLM, a larger --vllm-memory makes it sleep."
 _SMALLER = "Use more GPUs, --cpu-offload, or an adapter (--lora-rank 64) in place of all weights."
 ADVICE = {
     "load": ("loading", _SMALLER),
@@ -30,12 +31,13 @@ ADVICE = {
     **dict.fromkeys(("draw", "score"), _SCORING),
     "reference": (
         "running the reference",
-        "Lower --micro-batch-tokens, --max-new-tokens or --max-prompt-tokens. --kl-penalty 0 skips the pass.",
+        "Lower --micro-batch-tokens, --max-new-tokens or --max-prompt-tokens. "
+        f"--kl-penalty 0 skips this pass. {_AWAKE}",
     ),
     "update": (
         "training",
         "Lower --micro-batch-tokens, --max-new-tokens or --max-prompt-tokens, keep "
-        "--activation-checkpointing on, or use --cpu-offload or more GPUs.",
+        f"--activation-checkpointing on, or use --cpu-offload or more GPUs. {_AWAKE}",
     ),
 }
 """By phase: what the job was doing, and what helps."""

@@ -1,85 +1,68 @@
 """One job to a run folder. No torch here.
 
 flock would do, but some cluster file systems lack it, and others apply it on one machine only. So a job
-also keeps a file of its own there, and changes it every second for as long as it lives.
+also holds a lease: a file that it touches every second. The lease alone would lapse for a suspended job.
 """
 
-import fcntl
-import os
-import socket
-import threading
-import time
-import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+
+from filelock import FileLock, SoftFileLease, Timeout
 
 from grpo.runtime.display import say
 from grpo.types import RunError
 
 CLAIM = ".job-"
-BEAT_SECONDS, DEAD_SECONDS = 1.0, 20.0
+"""How the name begins of every file that a killed job's claim may leave, beside `.lock`."""
+
+DEAD_SECONDS = 20.0
 
 
 @contextmanager
 def held(run: Path) -> Iterator[None]:
     """Create the folder and keep other jobs out. A start that fails leaves no folder behind."""
-    taken = RunError(f"another job is training in {run}. Stop it, or change --out.")
-    here, ended = f"{CLAIM}{socket.gethostname()}-", threading.Event()
-    claim = run / f"{here}{uuid.uuid4().hex}"
     with ExitStack() as stack:
         try:
             run.mkdir(parents=True, exist_ok=True)
-            lock = os.open(run / ".lock", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
-            stack.callback(os.close, lock)
-            locked = _flock(lock)
-            stack.callback(_leave, claim)
-            claim.write_text("0")
-        except BlockingIOError:
-            raise taken from None
+            _flock(run / ".lock", stack)
+            stack.callback(_remove_if_unused, run)
+            _lease(run / f"{CLAIM}lease", stack)
+        except Timeout:
+            raise RunError(f"another job is training in {run}. Stop it, or change --out.") from None
         except OSError as error:
             raise RunError(f"cannot write to {run}: {error.strerror}. Change --out.") from error
-        threading.Thread(target=_beat, args=(claim, ended), daemon=True).start()
-        stack.callback(ended.set)
-        for other in set(run.glob(f"{CLAIM}*")) - {claim}:
-            if not (locked and other.name[:-32] == here) and _lives(other):
-                raise taken
-            other.unlink(missing_ok=True)
         yield
 
 
-def _flock(lock: int) -> bool:
+def _flock(path: Path, stack: ExitStack) -> None:
+    lock = FileLock(path, blocking=False, fallback_to_soft=False, preserve_lock_file=True)
     try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
+        stack.enter_context(lock)
+    except Timeout:
         raise
-    except OSError:
-        return False
-    return True
+    except OSError:  # There is no flock here. If the folder is at fault, the lease fails too.
+        pass
 
 
-def _beat(claim: Path, ended: threading.Event) -> None:
-    while not ended.wait(BEAT_SECONDS):
-        with suppress(OSError), claim.open("r+") as file:  # In place, so that a full disk does not stop it.
-            file.write(uuid.uuid4().hex)
+def _lease(path: Path, stack: ExitStack) -> None:
+    beat = DEAD_SECONDS / 20
+    lease = SoftFileLease(path, lease_duration=DEAD_SECONDS, heartbeat_interval=beat, timeout=beat)
+    try:
+        lease.acquire()  # At once, if its holder died on this machine.
+    except Timeout:
+        say(f"Waiting up to {DEAD_SECONDS:.0f} s to see whether the job that left {path} still runs.")
+        with suppress(Timeout):
+            lease.acquire(DEAD_SECONDS + beat)
+        if not lease.is_locked:
+            if path.exists() and not path.stat().st_size:  # As after a power cut. It would never lapse.
+                path.unlink()
+            lease.acquire()
+    stack.callback(lease.release)
 
 
-def _lives(claim: Path) -> bool:
-    """By the content, because two machines' clocks need not agree."""
-    with suppress(FileNotFoundError):
-        first, end = claim.read_bytes(), time.monotonic() + DEAD_SECONDS
-        say(f"Waiting up to {DEAD_SECONDS:.0f} s to see whether the job that left {claim} still runs.")
-        while time.monotonic() < end:
-            time.sleep(BEAT_SECONDS / 4)
-            if claim.read_bytes() != first:
-                return True
-    return False
-
-
-def _leave(claim: Path) -> None:
-    run = claim.parent
+def _remove_if_unused(run: Path) -> None:
     with suppress(OSError):
-        claim.unlink(missing_ok=True)
         if [path.name for path in run.iterdir()] == [".lock"]:
             (run / ".lock").unlink()
             run.rmdir()

@@ -1,9 +1,8 @@
-"""Which checkpoints stay, who may use a folder, and what a folder from elsewhere can do."""
+"""Which checkpoints stay, and what a folder from elsewhere can do."""
 
 import os
 import pickle
 import shutil
-import threading
 from datetime import date
 from decimal import Decimal
 from pathlib import Path
@@ -13,7 +12,7 @@ import pytest
 import torch
 
 import grpo
-from grpo.run import folder, lock
+from grpo.run import folder
 from grpo.types import RunError
 from tests.support import metrics_of, write_lines
 from tests.support.models import PROMPTS, letter_a, tiny_config
@@ -68,22 +67,11 @@ def test_a_run_from_elsewhere_runs_no_code(tiny, place):
     assert not Path("ran").exists()
 
 
-def test_a_job_on_another_machine_holds_the_folder_only_while_it_lives(monkeypatch):
-    """Its flock may not reach this machine, so only its file shows it."""
-    monkeypatch.setattr(lock, "BEAT_SECONDS", 0.05)
-    run, ended = Path("run"), threading.Event()
-    run.mkdir()
-    (claim := run / f"{lock.CLAIM}elsewhere-{'0' * 32}").write_text("0")
-    beat = threading.Thread(target=lock._beat, args=(claim, ended))
-    beat.start()
+def test_a_run_resumes_with_the_lock_files_that_a_kill_leaves(tiny):
+    run = train(tiny(), steps=1)
+    (run / f".job-node7-{'0' * 32}").write_text("0")
 
-    with pytest.raises(RunError, match="another job is training"), lock.held(run):
-        pass
-    ended.set()
-    beat.join()
-    monkeypatch.setattr(lock, "DEAD_SECONDS", 0.2)
-    with lock.held(run):
-        assert not claim.exists()
+    assert list(folder.checkpoints(train(tiny(), steps=2))) == [1, 2]
 
 
 def test_a_copied_run_resumes(tiny):

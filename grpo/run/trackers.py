@@ -6,7 +6,7 @@ Every start writes its copy afresh from the run's files, so a resumed run shows 
 import json
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -79,24 +79,20 @@ class Trackers:
 
 @contextmanager
 def _tensorboard(place: Path) -> Iterator[Write]:
+    """One event a step: torch's `SummaryWriter` makes one a metric, and opens the file for each."""
     from tensorboard.compat.proto.event_pb2 import Event, SessionLog
-    from tensorboard.summary.writer.record_writer import RecordWriter
+    from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
-    place.mkdir(exist_ok=True)
     for old in place.glob("events.out.tfevents.*.glass-grpo"):
         old.unlink()
-    with (place / f"events.out.tfevents.{time.time():.6f}.glass-grpo").open("wb") as file:
-        records = RecordWriter(file)
+    with closing(EventFileWriter(str(place), filename_suffix=".glass-grpo")) as writer:
         # The start mark makes a TensorBoard that is already running forget the file that this replaces.
-        for head in ({"file_version": "brain.Event:2"}, {"session_log": SessionLog(status=SessionLog.START)}):
-            records.write(Event(wall_time=time.time(), **head).SerializeToString())
+        writer.add_event(Event(wall_time=time.time(), session_log=SessionLog(status=SessionLog.START)))
 
         def write(row: Row, ended: float) -> None:
-            event = Event(wall_time=ended, step=row["step"])
-            for name, value in _measured(row).items():
-                event.summary.value.add(tag=name, simple_value=value)
-            records.write(event.SerializeToString())
-            records.flush()
+            values = [{"tag": name, "simple_value": value} for name, value in _measured(row).items()]
+            writer.add_event(Event(wall_time=ended, step=row["step"], summary={"value": values}))
+            writer.flush()
 
         yield write
 

@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from functools import partial
-from itertools import islice
+from itertools import islice, permutations
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -59,6 +59,11 @@ class FunctionReward:
             while name in self.functions:
                 name += f"_{index}"
             self.functions[name] = function
+        for name, other in permutations(self.functions, 2):
+            if name.startswith(f"{other}/"):  # What `other` logs could be paid in place of its value.
+                raise RunError(
+                    f"the reward function {name} is named like a value that {other} logs. Rename it."
+                )
         self.all_async = all(function.is_async for function in self.functions.values())
 
     def __call__(self, group: Group) -> list[Score]:
@@ -88,7 +93,7 @@ class FunctionReward:
             "log_extra": lambda column, values: columns[column].extend(values),
         }
         try:
-            results = _results(function, function.calls(group, given), size, seconds, place)
+            results = _results(function, function.calls(group, given), size, seconds)
         except deadline.Late as error:
             raise RunError(
                 f"{place} had not returned after {seconds:g} seconds{_where(error)}. "
@@ -129,7 +134,7 @@ class FunctionReward:
         )
 
 
-def _results(function: Function, calls: list[dict[str, Any]], size: int, seconds: float, place: str) -> Any:
+def _results(function: Function, calls: list[dict[str, Any]], size: int, seconds: float) -> Any:
     """What each call returned. All of the user's code runs here, under the time limit."""
 
     def call(keywords: dict[str, Any]) -> Any:
@@ -145,10 +150,10 @@ def _results(function: Function, calls: list[dict[str, Any]], size: int, seconds
         return await asyncio.gather(*map(finish, starts))
 
     if function.is_async:
-        return deadline.wait_for(together(map(call, calls)), seconds, place)
-    results = [deadline.call(partial(call, keywords), seconds, place) for keywords in calls]
+        return deadline.wait_for(together(map(call, calls)), seconds)
+    results = [deadline.call(partial(call, keywords), seconds) for keywords in calls]
     if any(map(inspect.isawaitable, results)):  # A plain wrapper around an async function.
-        return deadline.wait_for(together(results), seconds, place)
+        return deadline.wait_for(together(results), seconds)
     return results
 
 

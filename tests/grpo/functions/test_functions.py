@@ -381,9 +381,10 @@ def test_a_functions_own_alarm_works_and_does_not_lift_the_limit():
 STUCK = """
 import asyncio, itertools, re, time
 from concurrent.futures import ThreadPoolExecutor
-from grpo import cli, deadline
 from grpo.config import Config
-from grpo.functions import FunctionReward
+from grpo.functions import deadline
+from grpo.functions.reward import FunctionReward
+from grpo.runtime import cli
 from grpo.types import *
 deadline.GRACE = {grace}
 {function}
@@ -392,23 +393,42 @@ reward = FunctionReward([stuck], (), [prompt], Config(model="unused", reward_tim
 group = Group(1, 0, 0, prompt, [], 0, [Completion([1], [], "stop")], ["x"])
 cli.exit_on((RunError,), lambda: reward(group))
 """
+ENDED = r'(?s)Timeout .*File "<string>", line \d+ in stuck'
+LATE = "error: the reward function stuck, on row, had not returned"
 
 
 @pytest.mark.parametrize(
     ("function", "status", "message"),
     [
-        ("def stuck(completions): sum(itertools.repeat(0))", -9, "cannot be interrupted"),
-        ("async def stuck(completions): re.match('(a+)+b', 'a' * 99)", -9, "cannot be interrupted"),
-        ("async def stuck(completions): await asyncio.to_thread(time.sleep, 3600)", 2, "had not returned"),
-        ("def stuck(completions): ThreadPoolExecutor().submit(time.sleep, 3600).result()", 2, "had not ret"),
+        ("def stuck(completions): sum(itertools.repeat(0))", 1, ENDED),
+        ("async def stuck(completions): re.match('(a+)+b', 'a' * 99)", 1, ENDED),
+        ("async def stuck(completions): await asyncio.to_thread(time.sleep, 3600)", 2, LATE),
+        ("def stuck(completions): ThreadPoolExecutor().submit(time.sleep, 3600).result()", 2, LATE),
     ],
 )
 def test_the_process_ends_whatever_is_stuck(function, status, message):
-    script = STUCK.format(function=function, grace=0.2 if status < 0 else 3)
+    script = STUCK.format(function=function, grace=1 if status == 1 else 3)
 
-    assert re.match(
-        f"error: the reward function stuck, on row, .*{message}", launch("-c", script, status=status)
-    )
+    assert re.match(message, launch("-c", script, status=status))
+
+
+def test_a_call_that_has_returned_leaves_no_timer_behind():
+    script = STUCK.format(function="def stuck(completions): return [1]", grace=1).replace("=0.3", "=1")
+
+    assert launch("-c", f"{script}time.sleep(2.2); sum(range(10**7)); print('alive')").strip() == "alive"
+
+
+def test_no_function_may_be_named_like_what_another_logs():
+    def named(name):
+        def function(completions):
+            return [0, 1]
+
+        function.__name__ = name
+        return function
+
+    assert values(named("a/b"), named("b")) == [0, 2]
+    with pytest.raises(RunError, match="a/b is named like a value that a logs"):
+        values(named("a/b"), named("a"))
 
 
 def test_a_hang_saves_the_finished_steps_and_the_run_resumes_to_the_same_weights(tiny):

@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
@@ -13,7 +14,7 @@ import torch
 import torch.distributed as dist
 
 from grpo.config import Config
-from grpo.runtime.watchdog import Watchdog, connect
+from grpo.runtime.watchdog import Watchdog
 from grpo.types import RunError
 
 T = TypeVar("T")
@@ -75,6 +76,12 @@ class World:
             if failure:
                 raise on_all_ranks(RunError(failure))
 
+    def new_store(self) -> dist.Store | None:
+        """An empty part of the job's store, or None in a job of one. A collective."""
+        if self.size == 1:
+            return None
+        return dist.PrefixStore(self.gather(uuid.uuid4().hex)[0], dist.distributed_c10d._get_default_store())
+
     def ensure_process_group(self) -> None:
         """FSDP2 and colocated vLLM need a process group, even where there is one process."""
         if dist.is_initialized():
@@ -133,22 +140,17 @@ def _watched(world: World, limit: float | None) -> Iterator[None]:
         yield
         return
     try:
-        one_node = os.environ.get("LOCAL_WORLD_SIZE") == str(world.size)
-        host = "127.0.0.1" if one_node else os.environ.get("MASTER_ADDR", "")
         try:
-            lines = connect(world.rank, world.size, host, world.gather) if world.size > 1 else {}
-        except OSError as error:
+            watchdog = Watchdog(world.rank, world.size, world.new_store(), limit)
+        except RuntimeError as error:
             raise RunError(
-                f"not every rank can reach rank 0 at {host}: {error}. Open all ports between the nodes."
+                f"the ranks cannot all reach each other: {str(error).splitlines()[0]}. Open all ports "
+                "between the nodes, and set GLOO_SOCKET_IFNAME to the network interface that joins them."
             ) from error
-        with Watchdog(world.rank, lines, limit).watching(_is_lost_peer):
+        with watchdog.watching():
             yield
     finally:
         _watching.release()
-
-
-def _is_lost_peer(error: BaseException) -> bool:
-    return isinstance(error, dist.DistError) or (type(error) is RuntimeError and "gloo" in str(error))
 
 
 def _leave() -> None:

@@ -134,7 +134,8 @@ def test_a_fresh_environment_trains_and_evaluates_alone_and_under_torchrun(tiny,
     assert metrics_of("own")[0]["reward"] == 3
 
     for out, launcher in (("one", []), ("two", torchrun)):
-        run(*launcher, "env/bin/grpo-train", "--reward", "functional", *flags, "--out", out)
+        places = ["--out", out, "--cache-dir", f"{out}-cache"]
+        run(*launcher, "env/bin/grpo-train", "--reward", "functional", *flags, *places)
         table = run(*launcher, "env/bin/grpo-eval", "--split", "holdout", "--limit", "2")
 
         assert metrics_of(out)[0]["judge/calls"] > 0

@@ -22,7 +22,7 @@ def key_of(*parts: Any) -> str:
 
 def folder_of(cache_dir: str) -> Path:
     default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "glass-grpo")
-    return Path(cache_dir or default).expanduser()
+    return Path(cache_dir or default).expanduser().absolute()
 
 
 class Cache:

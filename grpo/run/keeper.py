@@ -177,7 +177,7 @@ class Run:
             if self.world.leads:
                 checkpoint.tidy(self.path)
                 if self.saved < self.config.steps:
-                    checkpoint.discard(self.path / "final")  # It would be of an earlier step.
+                    folder.outdate_final(self.path)
                 folder.begin(self.path, self.config, self.job)
                 record.rewind(self.path, self.saved)
                 dev_record.rewind(self.path, self.saved)

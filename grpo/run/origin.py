@@ -1,17 +1,28 @@
-"""Whether the folders that a run started from still hold the same weights. No torch here.
+"""What a run started from, and how it keeps hold of that. No torch here.
 
-An adapter means nothing on other weights, and another run's final/ is replaced when that run is extended.
+An adapter means nothing on other weights. So a run keeps its own copy of a checkpoint, which its trainer may
+prune or replace; it records a Hub model's revision; and it notices if any other folder changes.
 """
 
 import hashlib
+import os
+import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from grpo.runtime.hub import why_failed
 from grpo.types import RunError, flag
 
 MODELS = ("model", "ref_model")
+COPIES = {"model": "base", "ref_model": "reference"}
+"""The folders in a run that hold its own copies."""
+COMPLETE = ".complete"
 PIECES, PIECE_BYTES = 256, 1 << 14
+
+OTHER_WEIGHTS = ("*.pt", "*.pth", "*.gguf", "*.h5", "*.msgpack", "*.onnx*", "*.ot", "consolidated*")
+"""Files beside a model that transformers does not load: other formats, and other trainers' state."""
 
 
 def fingerprints(settings: Mapping[str, Any]) -> dict[str, str]:
@@ -29,6 +40,11 @@ def fingerprints(settings: Mapping[str, Any]) -> dict[str, str]:
     return found
 
 
+def same_weights(one: str, other: str) -> bool:
+    found = fingerprints({"model": one, "ref_model": other})
+    return len(found) == 2 and found["model"] == found["ref_model"]
+
+
 def check_start(run: Path, description: Mapping[str, Any]) -> None:
     """Before the run's starting model is loaded from where the run found it."""
     then, start = description.get("fingerprints", {}).get("model"), description["settings"]["model"]
@@ -41,10 +57,61 @@ def changed(setting: str, place: str) -> str:
 
 
 def notes(settings: Mapping[str, Any]) -> list[str]:
-    starts = {Path(settings[name]) for name in MODELS if settings.get(name)}
-    return [
-        f"warning: {path} is deleted when its own run prunes it, and this run then cannot be resumed, "
-        "evaluated or exported. If that run may go on, start from a copy: train.py export."
-        for path in starts
-        if path.parent.name == "checkpoints" and (path / "state.json").exists()
-    ]
+    return []
+
+
+def kept(run: Path, description: Mapping[str, Any]) -> dict[str, str]:
+    """By setting, where the run's models are, if not under the names that it was given."""
+    settings, found = description["settings"], {}
+    for setting in (setting for setting in MODELS if settings.get(setting)):
+        name = settings[setting]
+        copy = run / COPIES["model" if name == settings["model"] else setting]
+        if (copy / COMPLETE).exists():
+            found[setting] = str(copy.resolve())
+        elif (place := at_revision(name, description.get("revisions", {}).get(name))) != name:
+            found[setting] = place
+    return found
+
+
+def is_checkpoint(name: str) -> bool:
+    """Whether a trainer, this one or transformers', may delete or replace the folder."""
+    path = Path(name)
+    ours = (path.parent / "config.yaml").exists() or (path / "state.json").exists()
+    return path.is_dir() and (ours or (path / "trainer_state.json").exists())
+
+
+def copy_model(source: Path, target: Path) -> None:
+    """The weights are hard links where the file system allows, and so take no room."""
+    target.mkdir(parents=True)
+    for file in source.iterdir():
+        if file.is_file() and not any(map(file.match, (".*", "ahead.json", *OTHER_WEIGHTS))):
+            with suppress(OSError):
+                if file.suffix in (".safetensors", ".bin"):
+                    os.link(file.resolve(), target / file.name)
+                    continue
+            shutil.copyfile(file, target / file.name)
+    if (templates := source / "additional_chat_templates").is_dir():
+        shutil.copytree(templates, target / templates.name)
+
+
+def revision(name: str) -> str | None:
+    """The commit that a Hub id stands for now. None for a folder, or if the Hub does not have it."""
+    from huggingface_hub import hf_hub_download
+
+    for file in () if Path(name).exists() else ("config.json", "adapter_config.json"):
+        with suppress(OSError, ValueError):
+            return Path(hf_hub_download(name, file)).parent.name
+    return None
+
+
+def at_revision(name: str, commit: str | None) -> str:
+    """The name itself while it stands for that commit, and otherwise a folder with the commit's files."""
+    from huggingface_hub import snapshot_download
+
+    if not commit or Path(name).is_dir() or revision(name) == commit:
+        return name
+    try:
+        return str(snapshot_download(name, revision=commit, ignore_patterns=["*/*", *OTHER_WEIGHTS]))
+    except (OSError, ValueError) as error:
+        why = why_failed(error) or "Put that revision into the Hugging Face cache."
+        raise RunError(f"{name} is needed at revision {commit}, which cannot be had. {why}") from error

@@ -60,7 +60,7 @@ def run(job: Job, codec: Codec) -> None:
     config = codec.config
     folder.check_out(config, job)
     real = Path(config.out).expanduser() if config.out else folder.RUNS / "new"
-    scratch = real.with_name(f".check-{uuid.uuid4().hex[:8]}")
+    scratch = real.absolute().with_name(f".check-{uuid.uuid4().hex[:8]}")
     made_up = MadeUp(
         replace(config, out=str(scratch), resume=False, eval_every=0, wandb="", sample_ahead=False)
     )

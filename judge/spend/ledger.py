@@ -28,8 +28,8 @@ class Ledger:
     """Safe across threads. The folder is made when the first call is paid."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self._own = folder / f"{unique_name()}.jsonl"
+        self.folder = folder.absolute()
+        self._own = self.folder / f"{unique_name()}.jsonl"
         self._read: defaultdict[Path, int] = defaultdict(int)
         self._totals: defaultdict[str, float] = defaultdict(float)
         self._lock = threading.Lock()

@@ -49,7 +49,6 @@ class Judge:
     def __init__(self, config: JudgeConfig, *, dry: bool = False) -> None:
         self.config, self.name, self.dry = config, config.resolved(dry=dry), dry
         self.last_failure = ""
-        self.in_golds_order = False
         self.account, self.waits = Account(config, self.name), Waits()
         self.pacer = Pacer(config, self.waits)
         for name in ("calls", "cache_hits", "gradings", "failures"):

@@ -1,6 +1,6 @@
 """The default job's judge traffic, from 8 ranks, against a provider that enforces tokens a minute.
 
-    python -m benchmarks.rate_limit --steps 5 --speed 15
+    python -m benchmarks.rate_limit --steps 4 --speed 12
 
 Each rank is a process with a real judge at its default settings. It works as the loop does, with sleeps in
 place of sampling and learning: gold scores two steps ahead, a warm-up, then six gradings a prompt, and all
@@ -93,10 +93,13 @@ def run(steps: int, speed: float, limit: int, burst: float, headers: bool) -> tu
     meeting, results = spawn.Barrier(RANKS), spawn.Queue()
     with JudgeServer() as server, tempfile.TemporaryDirectory() as folder:
         provider, starts = RateLimit(server, limit, 60 / speed, burst, headers), []
-        server.delay = CALL / speed
-        server.script = lambda request: (
-            None if request.trial else starts.append(time.monotonic()) or provider(request)
-        )
+
+        def script(request: Any) -> Any:
+            if not request.trial:
+                starts.append(time.monotonic())
+                return provider(request)
+
+        server.script, server.delay = script, CALL / speed
         shared = (f"{server.url}/v1", folder, steps, speed, meeting, results)
         ranks = [spawn.Process(target=work, args=(rank, *shared), daemon=True) for rank in range(RANKS)]
         for rank in ranks:
@@ -112,8 +115,8 @@ def run(steps: int, speed: float, limit: int, burst: float, headers: bool) -> tu
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--steps", type=int, default=5)
-    parser.add_argument("--speed", type=float, default=15)
+    parser.add_argument("--steps", type=int, default=4)
+    parser.add_argument("--speed", type=float, default=12)
     options = parser.parse_args()
     unlimited, _ = run(options.steps, options.speed, 10**12, 1, True)
     print(f"{'tokens a minute':24} minutes  calls  429s  used  unscored  scores")

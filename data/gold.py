@@ -62,9 +62,9 @@ class Gold:
             if scores is None:
                 raise GradingFailed(self.judge.last_failure)
         except GradingFailed as failure:
-            self.unscored[name_of(example)] = str(failure)
+            self.unscored[example.name] = str(failure)
             return None
-        self.unscored.pop(name_of(example), None)
+        self.unscored.pop(example.name, None)
         return whole, scores
 
     def sketch(self, example: Example) -> Example:
@@ -102,15 +102,11 @@ class Gold:
             why = self.author.last_failure
             advice = "; change --answer-tokens" if "tokens" in why else ""
             raise GradingFailed(f"an answer was not written: {why}{advice}")
-        cut_off = self.cut_off[name_of(example)] = sum(cut for _, cut in filter(None, written))
+        cut_off = self.cut_off[example.name] = sum(cut for _, cut in filter(None, written))
         if not rankable(whole := _with(example, written)):
             advice = "raise --answer-tokens" if cut_off else "try another --answer-model"
             raise GradingFailed(f"under {FEWEST_ANSWERS} answers are distinct; {advice}")
         return whole
-
-
-def name_of(example: Example) -> str:
-    return f"{example.dataset}/{example.id}"
 
 
 def _with(example: Example, written: Sequence[tuple[str, bool] | None]) -> Example:

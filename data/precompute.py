@@ -12,7 +12,7 @@ from itertools import zip_longest
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from data.gold import Gold, name_of, rankable
+from data.gold import Gold, rankable
 from data.types import Example
 from judge.backends.waiting import GRACE
 
@@ -76,7 +76,7 @@ class Precompute:
     def records(self) -> str:
         """JSON Lines: a row for each scored question, then one for each that stayed unscored."""
         rows: list[dict[str, object]] = [
-            {"id": name_of(e), "split": e.split, "question": e.question, "answers": e.answers, "gold": scores}
+            {"id": e.name, "split": e.split, "question": e.question, "answers": e.answers, "gold": scores}
             for e, scores in self.questions()
         ]
         rows += [

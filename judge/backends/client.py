@@ -201,7 +201,8 @@ class Client:
             raise Unanswered(f"no reply within --judge-timeout {self.config.judge_timeout:g} s") from None
         finally:
             if usage:
-                self.account.pay(self.name, reply and reply.model, call.purpose, usage, call.verdicts, used)
+                served = reply.model if reply else None
+                self.account.pay(self.name, served, call.purpose, usage, call.verdicts, used)
 
     def _answered(self, call: Call[T], turn: Turn) -> None:
         self.pacer.answered(turn)

@@ -47,7 +47,7 @@ class Watchdog:
         self.beat, self.main = min(1.0, limit / 10), threading.get_ident()
         self.group: Any = size > 1 and dist.ProcessGroupGloo(store, rank, size, timedelta(seconds=SILENCE))
         self.silent = dict.fromkeys([0] if rank else range(1, size), 0.0)
-        self.talks = {peer: _thread(self._talk, peer) for peer in self.silent}
+        self.ears = {peer: _thread(self._hear, peer) for peer in self.silent}
         self.progress = {rank: (0.0, "")}
         """For each rank, the seconds since it made any, and where it is."""
         self.state, self.cause = RUNNING, ""
@@ -55,23 +55,24 @@ class Watchdog:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        threads = [*self.talks.values(), _thread(self._watch)]
-        for thread in threads:
+        talks = [*self.ears.values(), *(_thread(self._tell, peer) for peer in self.ears)]
+        watch = _thread(self._watch)
+        for thread in (*talks, watch):
             thread.start()
         try:
             yield
         except BaseException as error:
-            if self.talks and _is_lost_peer(error) and self.parting.wait(5):  # Only a symptom of the cause.
+            if self.ears and _is_lost_peer(error) and self.parting.wait(5):  # Only a symptom of the cause.
                 self._end(self.cause)
             reason = (str(error).strip() or repr(error)).splitlines()[0].rstrip(".")
             self._part(FAILED, f"rank {self.rank} stopped on an error: {reason[:500]}")
             raise
         finally:
             self._part(DONE, "")
-            for talk in self.talks.values():  # A thread that leaves gloo while Python exits would abort it.
+            for talk in talks:  # A thread that leaves gloo while Python exits would abort it.
                 talk.join()
             self.over.set()
-            threads[-1].join()
+            watch.join()
 
     def _part(self, state: int, cause: str) -> None:
         """Make this the last report to every peer. The first cause stands."""
@@ -79,37 +80,34 @@ class Watchdog:
         self.state = max(self.state, state)
         self.parting.set()
 
-    def _talk(self, peer: int) -> None:
-        told = state = RUNNING
-        while told == state == RUNNING:
+    def _tell(self, peer: int) -> None:
+        """Reports until this rank parts. A peer that has parted waits for a last one too."""
+        state = RUNNING
+        with suppress(RuntimeError):  # `_hear` finds out what became of that rank.
+            while state == RUNNING:
+                self.parting.wait(self.beat)
+                state = max(self.state, RUNNING if self.ears[peer].is_alive() else DONE)
+                idle, place = self.progress[self.rank]
+                report = bytearray(_REPORT.pack(state, idle, (self.cause or place).encode(errors="replace")))
+                self.group.send([torch.frombuffer(report, dtype=torch.uint8)], peer, 0).wait(_FOREVER)
+
+    def _hear(self, peer: int) -> None:
+        state, report = RUNNING, bytearray(_REPORT.size)
+        while state == RUNNING:
             try:
-                if self.rank:
-                    self.parting.wait(self.beat)
-                    told, (state, idle, text) = self._send(peer), self._receive(peer)
-                else:
-                    (state, idle, text), told = self._receive(peer), self._send(peer)
+                self.group.recv([torch.frombuffer(report, dtype=torch.uint8)], peer, 0).wait(_FOREVER)
             except RuntimeError:
                 if self.state == RUNNING:
                     self._end(f"rank {peer} died. If the system killed it, memory may have run out")
                 return
+            state, idle, padded = _REPORT.unpack(report)
+            text = padded.rstrip(b"\0").decode(errors="replace")
             self.silent[peer], self.progress[peer] = 0.0, (idle, text)
         del self.progress[peer]
         if state == ENDED:
             self._end(text)
         if state == FAILED:
             self._part(FAILED, text)
-
-    def _send(self, peer: int) -> int:
-        state, (idle, place) = self.state, self.progress[self.rank]
-        report = bytearray(_REPORT.pack(state, idle, (self.cause or place).encode(errors="replace")))
-        self.group.send([torch.frombuffer(report, dtype=torch.uint8)], peer, 0).wait(_FOREVER)
-        return state
-
-    def _receive(self, peer: int) -> tuple[int, float, str]:
-        report = bytearray(_REPORT.size)
-        self.group.recv([torch.frombuffer(report, dtype=torch.uint8)], peer, 0).wait(_FOREVER)
-        state, idle, text = _REPORT.unpack(report)
-        return state, idle, text.rstrip(b"\0").decode(errors="replace")
 
     def _watch(self) -> None:
         idle, failed, patience = 0.0, 0.0, min(SILENCE, self.limit)
@@ -121,9 +119,9 @@ class Watchdog:
                 if (failed := failed + self.beat) > GRACE:
                     self._end(self.cause)
                 continue
-            for peer, talk in self.talks.items():
+            for peer, ear in self.ears.items():
                 self.silent[peer] += self.beat
-                if talk.is_alive() and self.silent[peer] > patience:
+                if ear.is_alive() and self.silent[peer] > patience:
                     self._end(
                         f"rank {peer} has been silent for {patience:g} s: it is frozen, or its node is lost"
                     )
@@ -145,8 +143,8 @@ class Watchdog:
             advice = "Run the command again; with --resume, training continues from the last checkpoint."
             with suppress(OSError):
                 os.write(2, f"\nerror: {cause}. {advice}\n".encode(errors="replace"))
-        if self.talks:  # For the word to spread, and before torchrun ends the one that speaks.
-            time.sleep(3)
+        if self.ears:  # For the word to spread, and before torchrun ends the one that speaks.
+            time.sleep(2)
         os._exit(2)
 
 

@@ -10,10 +10,13 @@ import select
 import signal
 import socket
 import threading
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
 from typing import Any, NoReturn, TypeVar
+
+import torch.distributed as dist
 
 from grpo.runtime.world import World
 
@@ -92,7 +95,7 @@ def shielded() -> Iterator[None]:
 
 @contextmanager
 def listening(world: World) -> Iterator[None]:
-    store = world.new_store()
+    key = world.gather(f"stop/{uuid.uuid4()}")[0]
     if threading.current_thread() is not threading.main_thread():
         yield
         return
@@ -110,7 +113,8 @@ def listening(world: World) -> Iterator[None]:
         _state.heard, _state.ctrl_c, _state.abandonable = [], False, False
 
     _undo.append(undo)
-    thread = threading.Thread(target=_relay, args=(ear, store, _state.heard), daemon=True)
+    store = dist.distributed_c10d._get_default_store() if world.size > 1 else None
+    thread = threading.Thread(target=_relay, args=(ear, store, key, _state.heard), daemon=True)
     thread.start()
     try:
         yield
@@ -131,7 +135,7 @@ def _handle(number: int, frame: FrameType | None) -> None:
         raise _Abandoned
 
 
-def _relay(ear: socket.socket, store: Any, heard: list[int]) -> None:
+def _relay(ear: socket.socket, store: Any, key: str, heard: list[int]) -> None:
     ctrl_c = told = False
     with ear:
         while True:
@@ -144,15 +148,15 @@ def _relay(ear: socket.socket, store: Any, heard: list[int]) -> None:
                 ctrl_c = number == signal.SIGINT
                 heard.append(number)
             with suppress(RuntimeError, OSError):  # The store's host may be gone, or the log's reader.
-                if store and not heard and store.check(["signal"]):
-                    heard.append(int(store.get("signal")))
+                if store and not heard and store.check([key]):
+                    heard.append(int(store.get(key)))
                 if heard and not told:
                     told = True
                     if store:
-                        store.set("signal", str(heard[0]))
+                        store.set(key, str(heard[0]))
                     if os.environ.get("RANK", "0") == "0":
                         os.write(2, b"Stopping: saving the last finished step.\n")
-            if heard and POKE not in (numbers or b""):  # Again and again: a bare `except` may swallow one.
+            if heard and numbers is None:  # Again and again: a bare `except` may swallow one.
                 signal.pthread_kill(threading.main_thread().ident or 0, POKE)
 
 

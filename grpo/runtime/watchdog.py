@@ -1,159 +1,169 @@
 """Ending a job in which a rank has died or hangs. A collective would wait, or fail without saying for whom.
 
 torchrun ends the ranks of one node only, and a collective's timeout cannot tell a hang from a long wait for
-the judge. So threads swap reports between rank 0 and each other rank, over a gloo group of their own. gloo
-shows a death at once, which a missing heartbeat cannot: one long C call also keeps a thread from running.
-Time is counted in beats, so a job that was suspended as a whole goes on.
+the judge. So each rank reports to rank 0 over a socket of its own, and rank 0 to all. A socket shows a
+death at once, which a missing heartbeat cannot: one long C call also keeps the thread from running.
+Time is counted in beats, so a job that was suspended as a whole goes on. No torch here.
 """
 
 import gc
+import json
 import multiprocessing.dummy
 import os
-import struct
+import socket
 import sys
 import sysconfig
 import threading
 import time
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from datetime import timedelta
+from multiprocessing.connection import wait
 from traceback import walk_stack
 from types import FrameType
-from typing import Any, NoReturn
-
-import torch
-import torch.distributed as dist
+from typing import Any
 
 SILENCE = 300.0
-"""Seconds without a report after which a rank is frozen or lost, unless the stall limit is lower."""
+"""Seconds without a heartbeat after which a rank is frozen or lost, unless the stall limit is lower."""
 
 GRACE = 30.0
 """Seconds for the other ranks to stop by themselves after one has stopped on an error."""
 
-RUNNING, DONE, FAILED, ENDED = range(4)
-"""What a report says. A rank that FAILED can still unwind. Where the job has ENDED, none does."""
-
-_REPORT = struct.Struct("Bd4000s")
-"""The state, the seconds since the rank made progress, and where it is or else what went wrong."""
-
-_FOREVER = timedelta(days=365)
 _LIBRARY = sysconfig.get_path("stdlib")
 
 
+def connect(rank: int, size: int, host: str, gather: Callable[[int], list[int]]) -> dict[int, socket.socket]:
+    """Rank 0's line to every other rank, or another's to rank 0, which is on `host`."""
+    if rank:
+        line = socket.create_connection((host, gather(0)[0]), SILENCE)
+        line.sendall(rank.to_bytes(4))
+        return {0: line}
+    local = host in ("127.0.0.1", "localhost")
+    both = not local and socket.has_dualstack_ipv6()
+    family = socket.AF_INET6 if both else socket.AF_INET
+    address = ("127.0.0.1" if local else "", 0)
+    with socket.create_server(address, family=family, backlog=size, dualstack_ipv6=both) as server:
+        server.settimeout(SILENCE)
+        gather(server.getsockname()[1])
+        lines = [server.accept()[0] for _ in range(size - 1)]
+    return {int.from_bytes(line.recv(4, socket.MSG_WAITALL)): line for line in lines}
+
+
 class Watchdog:
-    def __init__(self, rank: int, size: int, store: Any, limit: float) -> None:
-        """All ranks construct it together. A job of one needs no store."""
-        self.rank, self.limit = rank, limit
+    def __init__(self, rank: int, lines: dict[int, socket.socket], limit: float) -> None:
+        self.rank, self.lines, self.limit = rank, lines, limit
         self.beat, self.main = min(1.0, limit / 10), threading.get_ident()
-        self.group: Any = size > 1 and dist.ProcessGroupGloo(store, rank, size, timedelta(seconds=SILENCE))
-        self.silent = dict.fromkeys([0] if rank else range(1, size), 0.0)
-        self.ears = {peer: _thread(self._hear, peer) for peer in self.silent}
-        self.progress = {rank: (0.0, "")}
-        """For each rank, the seconds since it made any, and where it is."""
-        self.state, self.cause = RUNNING, ""
-        self.parting, self.over, self.ending = threading.Event(), threading.Event(), threading.Lock()
+        self.unread = dict.fromkeys(lines, b"")
+        self.silent = dict.fromkeys(lines, 0.0)
+        self.places: dict[int, str] = {}
+        self.idle = 0.0
+        """On rank 0, the seconds since any rank made progress. One that is stuck soon holds up all."""
+        self.failure, self.grace = "", GRACE
+        self.over = False
+        self.lock = threading.Lock()
 
     @contextmanager
-    def watching(self) -> Iterator[None]:
-        talks = [*self.ears.values(), *(_thread(self._tell, peer) for peer in self.ears)]
-        watch = _thread(self._watch)
-        for thread in (*talks, watch):
-            thread.start()
+    def watching(self, is_symptom: Callable[[BaseException], bool]) -> Iterator[None]:
+        """`is_symptom` knows the errors that only say that another rank is gone."""
+        for line in self.lines.values():
+            line.setblocking(False)
+            line.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Last words must leave at once.
+        threading.Thread(target=self._run, daemon=True).start()
+        farewell = {"left": ""}
         try:
             yield
         except BaseException as error:
-            if self.ears and _is_lost_peer(error) and self.parting.wait(5):  # Only a symptom of the cause.
-                self._end(self.cause)
+            if (self.lines or self.failure) and is_symptom(error):
+                self.grace = 0
+                time.sleep(5)  # The thread ends the process, if it learns the cause.
             reason = (str(error).strip() or repr(error)).splitlines()[0].rstrip(".")
-            self._part(FAILED, f"rank {self.rank} stopped on an error: {reason[:500]}")
+            farewell = {"left": f"rank {self.rank} stopped on an error: {reason[:500]}"}
             raise
         finally:
-            self._part(DONE, "")
-            for talk in talks:  # A thread that leaves gloo while Python exits would abort it.
-                talk.join()
-            self.over.set()
-            watch.join()
+            with self.lock:
+                self.over = True
+                self._tell(farewell)
 
-    def _part(self, state: int, cause: str) -> None:
-        """Make this the last report to every peer. The first cause stands."""
-        self.cause = self.cause or cause
-        self.state = max(self.state, state)
-        self.parting.set()
+    def _run(self) -> None:
+        due = 0.0
+        while not self.over:
+            ready = wait(list(self.lines.values()), max(0, due - time.monotonic()))
+            with self.lock:
+                if self.over:
+                    break
+                for rank in [rank for rank, line in self.lines.items() if line in ready]:
+                    self._read(rank)
+                if time.monotonic() >= due:
+                    self._tick()
+                    due = time.monotonic() + self.beat
+        for line in self.lines.values():
+            line.close()
 
-    def _tell(self, peer: int) -> None:
-        """Reports until this rank parts. A peer that has parted waits for a last one too."""
-        state = RUNNING
-        with suppress(RuntimeError):  # `_hear` finds out what became of that rank.
-            while state == RUNNING:
-                self.parting.wait(self.beat)
-                state = max(self.state, RUNNING if self.ears[peer].is_alive() else DONE)
-                idle, place = self.progress[self.rank]
-                report = bytearray(_REPORT.pack(state, idle, (self.cause or place).encode(errors="replace")))
-                self.group.send([torch.frombuffer(report, dtype=torch.uint8)], peer, 0).wait(_FOREVER)
+    def _read(self, rank: int) -> None:
+        data = b""
+        with suppress(OSError):
+            data = self.lines[rank].recv(2**16)
+        if not data:
+            self._end(self.failure or f"rank {rank} died. If the system killed it, memory may have run out")
+        *whole, self.unread[rank] = (self.unread[rank] + data).split(b"\n")
+        self.silent[rank] = 0.0
+        for message in map(json.loads, whole):
+            if "end" in message:
+                self._end(message["end"])
+            if "place" in message:
+                self._note(rank, **message)
+            if "left" in message:
+                self.lines.pop(rank).close()
+            if not self.failure and (failure := message.get("left") or message.get("failure")):
+                self.failure = failure
+                self._tell({"failure": failure})
 
-    def _hear(self, peer: int) -> None:
-        state, report = RUNNING, bytearray(_REPORT.size)
-        while state == RUNNING:
-            try:
-                self.group.recv([torch.frombuffer(report, dtype=torch.uint8)], peer, 0).wait(_FOREVER)
-            except RuntimeError:
-                if self.state == RUNNING:
-                    self._end(f"rank {peer} died. If the system killed it, memory may have run out")
-                return
-            state, idle, padded = _REPORT.unpack(report)
-            text = padded.rstrip(b"\0").decode(errors="replace")
-            self.silent[peer], self.progress[peer] = 0.0, (idle, text)
-        del self.progress[peer]
-        if state == ENDED:
-            self._end(text)
-        if state == FAILED:
-            self._part(FAILED, text)
+    def _tick(self) -> None:
+        moved, place = _look(self.main)
+        self._tell({"moved": moved, "place": place})
+        self.idle += self.beat
+        self._note(self.rank, moved, place)
+        if self.failure:
+            self.grace -= self.beat
+            if self.grace < 0:
+                self._end(self.failure)
+            return
+        patience = min(SILENCE, self.limit)
+        for rank in self.lines:
+            self.silent[rank] += self.beat
+            if self.silent[rank] > patience:
+                self._end(
+                    f"rank {rank} has been silent for {patience:g} s: it is frozen, or its node is lost"
+                )
+        # A frozen rank holds up the others too, and must be found as such first.
+        if self.rank == 0 and self.idle > self.limit + 3 * self.beat:
+            ranks = defaultdict(list)
+            for rank, place in sorted(self.places.items()):
+                ranks[place].append(str(rank))
+            where = "; ".join(f"rank {', '.join(ranks[place])} {place}" for place in sorted(ranks))
+            self._end(f"no progress for {self.limit:g} s (--stall-timeout): {where}")
 
-    def _watch(self) -> None:
-        idle, failed, patience = 0.0, 0.0, min(SILENCE, self.limit)
-        while not self.over.wait(self.beat):
-            moved, place = _look(self.main)
-            idle = 0.0 if moved else idle + self.beat
-            self.progress[self.rank] = idle, place
-            if self.state >= FAILED:
-                if (failed := failed + self.beat) > GRACE:
-                    self._end(self.cause)
-                continue
-            for peer, ear in self.ears.items():
-                self.silent[peer] += self.beat
-                if ear.is_alive() and self.silent[peer] > patience:
-                    self._end(
-                        f"rank {peer} has been silent for {patience:g} s: it is frozen, or its node is lost"
-                    )
-            # One rank that is stuck soon holds up all. So does a frozen one, which must be found first.
-            progress = sorted(self.progress.copy().items())
-            if self.rank == 0 and min(seconds for _, (seconds, _) in progress) > self.limit + 3 * self.beat:
-                ranks: dict[str, list[str]] = {}
-                for rank, (_, place) in progress:
-                    ranks.setdefault(place, []).append(str(rank))
-                where = "; ".join(f"rank {', '.join(ranks[place])} {place}" for place in sorted(ranks))
-                self._end(f"no progress for {self.limit:g} s (--stall-timeout): {where}")
+    def _note(self, rank: int, moved: bool, place: str) -> None:
+        self.places[rank] = place
+        if moved:
+            self.idle = 0.0
 
-    def _end(self, cause: str) -> NoReturn:
+    def _tell(self, message: dict[str, Any]) -> None:
+        for line in self.lines.values():
+            with suppress(OSError):  # Reading will show what became of that rank.
+                line.sendall(json.dumps(message).encode() + b"\n")
+
+    def _end(self, cause: str) -> None:
         """The main thread may be beyond the reach of any exception or signal, so nothing is unwound."""
-        self.ending.acquire()
-        self._part(ENDED, cause)
+        self._tell({"end": cause})
         # Once a node. Rank 1 speaks for a rank 0 that cannot.
         if os.environ.get("LOCAL_RANK", "0") == "0" or (self.rank == 1 and cause.startswith("rank 0 ")):
             advice = "Run the command again; with --resume, training continues from the last checkpoint."
             with suppress(OSError):
                 os.write(2, f"\nerror: {cause}. {advice}\n".encode(errors="replace"))
-        if self.ears:  # For the word to spread, and before torchrun ends the one that speaks.
-            time.sleep(2)
+        else:
+            time.sleep(2)  # Or torchrun would end the one that speaks.
         os._exit(2)
-
-
-def _thread(*call: Any) -> threading.Thread:
-    return threading.Thread(target=call[0], args=call[1:], daemon=True)
-
-
-def _is_lost_peer(error: BaseException) -> bool:
-    return isinstance(error, dist.DistError) or (type(error) is RuntimeError and "gloo" in str(error))
 
 
 def _look(main: int) -> tuple[bool, str]:

@@ -3,7 +3,6 @@
 import os
 import threading
 import time
-import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
@@ -14,7 +13,7 @@ import torch
 import torch.distributed as dist
 
 from grpo.config import Config
-from grpo.runtime.watchdog import Watchdog
+from grpo.runtime.watchdog import Watchdog, connect
 from grpo.types import RunError
 
 T = TypeVar("T")
@@ -76,12 +75,6 @@ class World:
             if failure:
                 raise on_all_ranks(RunError(failure))
 
-    def new_store(self) -> dist.Store | None:
-        """An empty part of the job's store, or None in a job of one. A collective."""
-        if self.size == 1:
-            return None
-        return dist.PrefixStore(self.gather(uuid.uuid4().hex)[0], dist.distributed_c10d._get_default_store())
-
     def ensure_process_group(self) -> None:
         """FSDP2 and colocated vLLM need a process group, even where there is one process."""
         if dist.is_initialized():
@@ -140,17 +133,22 @@ def _watched(world: World, limit: float | None) -> Iterator[None]:
         yield
         return
     try:
+        one_node = os.environ.get("LOCAL_WORLD_SIZE") == str(world.size)
+        host = "127.0.0.1" if one_node else os.environ.get("MASTER_ADDR", "")
         try:
-            watchdog = Watchdog(world.rank, world.size, world.new_store(), limit)
-        except RuntimeError as error:
+            lines = connect(world.rank, world.size, host, world.gather) if world.size > 1 else {}
+        except OSError as error:
             raise RunError(
-                f"the ranks cannot all reach each other: {str(error).splitlines()[0]}. Open all ports "
-                "between the nodes, and set GLOO_SOCKET_IFNAME to the network interface that joins them."
+                f"not every rank can reach rank 0 at {host}: {error}. Open all ports between the nodes."
             ) from error
-        with watchdog.watching():
+        with Watchdog(world.rank, lines, limit).watching(_is_lost_peer):
             yield
     finally:
         _watching.release()
+
+
+def _is_lost_peer(error: BaseException) -> bool:
+    return isinstance(error, dist.DistError) or (type(error) is RuntimeError and "gloo" in str(error))
 
 
 def _leave() -> None:

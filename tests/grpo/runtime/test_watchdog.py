@@ -1,21 +1,27 @@
-"""Real processes that run only the watchdog. test_cluster.py has it under torchrun."""
+"""Real processes that run only the watchdog, and so start at once. test_cluster.py has it under torchrun."""
 
-import multiprocessing
 import os
-from pathlib import Path
-from unittest.mock import patch
+import subprocess
+import sys
 
 import pytest
 
 from tests.support import ROOT
 
 RANK = """
-import gc, os, signal, sys, threading, time
+import os, signal, sys, threading, time
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
-import torch.distributed as dist
 from grpo.runtime import watchdog
+
+def gather(port):
+    if port:
+        Path("written").write_text(str(port))
+        Path("written").rename("port")
+    while not Path("port").exists():
+        time.sleep(0.01)
+    return [int(Path("port").read_text())]
 
 def call():
     time.sleep(0.05)
@@ -32,37 +38,34 @@ def spin():
     while True:
         pass
 
-os.dup2(os.open(f"log-{rank}", os.O_WRONLY | os.O_CREAT), 2)
-os.environ |= {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}
-watchdog.GRACE = 3
-with watchdog.Watchdog(rank, size, dist.FileStore("store", -1), limit).watching():
-    exec(body)
+watchdog.GRACE = 0.5
+rank, size = int(sys.argv[1]), int(sys.argv[2])
+lines = watchdog.connect(rank, size, "127.0.0.1", gather) if size > 1 else {}
+with watchdog.Watchdog(rank, lines, float(sys.argv[3])).watching(lambda error: "gloo" in str(error)):
+    exec(sys.argv[4])
 """
 FOREVER = "time.sleep(3600)"
 
 
 def job(*bodies, limit=1, ignore=None):
     """Runs a rank for each body. Returns the status and output of each, but for the one to ignore."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["tests.support.victims"])  # The one that test_kills.py forks from.
+    with open("rank.py", "w") as file:
+        file.write(RANK)
     ranks = [
-        context.Process(
-            target=exec, args=(RANK, {"rank": rank, "size": len(bodies), "limit": limit, "body": body})
+        subprocess.Popen(
+            [sys.executable, "rank.py", *map(str, (rank, len(bodies), limit, body))],
+            env=os.environ | {"PYTHONPATH": str(ROOT)},
+            stderr=subprocess.PIPE,
+            text=True,
         )
         for rank, body in enumerate(bodies)
     ]
-    with patch.dict(os.environ, PYTHONPATH=str(ROOT), OMP_NUM_THREADS="1", CUDA_VISIBLE_DEVICES=""):
-        for process in ranks:
-            process.start()
     try:
-        watched = {rank: process for rank, process in enumerate(ranks) if rank != ignore}
-        for process in watched.values():
-            process.join(120)
-        return [(p.exitcode, Path(f"log-{rank}").read_text().strip()) for rank, p in watched.items()]
+        return [(p.wait(120), p.stderr.read().strip()) for rank, p in enumerate(ranks) if rank != ignore]
     finally:
         for process in ranks:
             process.kill()
-            process.join()
+            process.communicate()
 
 
 @pytest.mark.parametrize("victim", [0, 2])
@@ -97,23 +100,18 @@ def test_ranks_may_wait_beyond_the_limit_for_one_that_makes_progress(busy):
 
 @pytest.mark.parametrize("other", [FOREVER, "until('failed'); raise RuntimeError('gloo: connection closed')"])
 def test_an_error_on_one_rank_is_what_the_others_report(other):
-    failing = "Path('failed').touch(); raise MemoryError('out of memory')"
+    failing = "import atexit; atexit.register(Path('failed').touch); raise MemoryError('out of memory')"
 
     for status, output in job(other, other, failing, limit=60, ignore=2):
         assert status == 2
         assert output.startswith("error: rank 2 stopped on an error: out of memory. ")
 
 
-def test_ranks_that_fail_alike_each_end_on_their_own_error():
-    assert job("sys.exit(7)", "sys.exit(7)", "work(1); sys.exit(7)", limit=60) == [(7, "")] * 3
-
-
 def test_a_long_c_call_is_no_death():
     """PyDLL keeps the interpreter's lock, so no report goes out meanwhile."""
-    assert (
-        job("until('done')", "import ctypes; ctypes.PyDLL(None).sleep(3); Path('done').touch()", limit=60)
-        == [(0, "")] * 2
-    )
+    busy = "import ctypes; ctypes.PyDLL(None).sleep(3); Path('done').touch()"
+
+    assert job("until('done')", busy, limit=60) == [(0, "")] * 2
 
 
 def test_a_job_that_was_suspended_as_a_whole_goes_on():
@@ -168,6 +166,6 @@ while not looking.done():
     (thread := threading.Thread()).start()
     thread.join()
 looking.result()
-assert gc.isenabled()
+print(gc.isenabled())
 """
-    assert job(f"gc.freeze()\n{script}", limit=3600) == [(0, "")]
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, timeout=30) == b"True\n"

@@ -128,6 +128,7 @@ Jobs = Sequence[tuple[tuple[str, ...], "Request"]]
 def _fill(model: Model, jobs: Jobs, cache_dir: str, world: "World") -> dict[str, Written]:
     """Every job's texts, on every rank. Those that no rank's cache holds are written first."""
     from grpo.model.assemble import uses_vllm
+    from grpo.runtime import gpu
 
     cache = TextCache(cache_dir)
 
@@ -143,6 +144,8 @@ def _fill(model: Model, jobs: Jobs, cache_dir: str, world: "World") -> dict[str,
     texts = kept()
     if not (missing := [job for job in jobs if not all(key in texts for key in job[0])]):
         return texts
+    with world.together():
+        gpu.check_usable(debug=model.config.debug)
     ranks = f", on {world.size} ranks" if world.size > 1 else ""
     say(f"Writing {sum(len(keys) for keys, _ in missing)} texts with {model}{ranks}")
     # A server reads weights from beside `out`. The run's own place may be in use, or have moved.

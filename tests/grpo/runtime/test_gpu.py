@@ -7,6 +7,7 @@ import torch
 
 from grpo.runtime import gpu
 from grpo.types import RunError
+from tests.support import write_lines
 
 OLD_DRIVER = (
     "The NVIDIA driver on your system is too old (found version 12040). Please update your GPU driver by "
@@ -66,3 +67,12 @@ def test_other_machines_pass(monkeypatch, change):
 
 def test_a_debug_run_passes():
     assert gpu.check_usable(debug=True) is None
+
+
+def test_neither_training_nor_evaluation_starts_there(tiny, command):
+    write_lines("sums.jsonl", [{"question": f"{n} and one", "answer": f"#### {n + 1}"} for n in range(9)])
+    given = f"--model {tiny()} --data gsm8k=sums.jsonl --max-new-tokens 4"
+
+    assert "cannot use it" in command(f"train.py --reward verifiable {given} --out run", fails=True)
+    assert "cannot use it" in command(f"eval.py --benchmarks gsm8k {given}", fails=True)
+    assert not Path("run").exists()

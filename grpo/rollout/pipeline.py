@@ -128,7 +128,8 @@ class Rollouts:
         for pool in (self.drawers, self.warmers, self.scorers):
             pool.shutdown(wait=False, cancel_futures=True)
         if wait:
-            futures.wait([call for call in self.calls if not call.cancelled()])
+            begun = [call for call in self.calls if not call.cancelled()]
+            stopping.abandonable(lambda: list(futures.wait(begun).done))
 
     def _sample_step(self, step: int) -> list[Scoring]:
         scoring = list(self.ahead) or self._first_attempt(step)

@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -203,6 +203,7 @@ class Run:
         say(f"Done. Metrics, group records and the trained model (final/) are in {self.path}")
 
     def _stop(self) -> None:
+        self.source.close(wait=False)  # A call that began during the save would be paid for and cut off.
         try:
             if self.finished > self.tried:
                 self._save()
@@ -211,9 +212,14 @@ class Run:
         kept = f"Step {self.saved} is saved" if self.saved else "No step is saved"
         say(f"Stopped. {kept}; continue with --resume --out {self.path}")
 
-    def _end_calls(self, kind: type[BaseException] | None, *_: object) -> None:
-        """After a fault, the calls under way may end: they are paid for. After a signal there is no time."""
-        self.source.close(wait=issubclass(kind or Exception, Exception) and not stopping.heard())
+    def _end_calls(self, kind: type[BaseException] | None, error: BaseException | None, _: object) -> None:
+        """After a fault, the calls under way may end: they are paid for. After a signal there is no time.
+
+        On all ranks, since the first to leave would have the others ended.
+        """
+        shared = isinstance(error, Exception) and is_on_all_ranks(error)
+        with self.world.together() if shared else nullcontext():
+            self.source.close(wait=issubclass(kind or Exception, Exception))
 
     def _count_skips(self, metrics: Mapping[str, Any]) -> None:
         if metrics["updates"]:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import shutil
+import signal
 import threading
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +18,7 @@ from grpo.learner import Learner
 from grpo.loss import token_objective
 from grpo.model.tokens import Codec
 from grpo.rollout.local import LocalSampler
+from grpo.run import checkpoint
 from grpo.types import Job, Prompt, RunError, Score, Task
 from tests.support import groups_of, metrics_of
 from tests.support.models import PROMPTS, assert_same, letter_a, saved_weights, tiny_config
@@ -267,3 +269,33 @@ def test_a_draw_that_fails_early_stops_the_run_only_when_its_step_comes(tiny):
         loop.run(Job("early", task), Codec(tiny_config(tiny(), out="run")))
 
     assert [path.name for path in Path("run/checkpoints").iterdir()] == ["step-000002"]
+
+
+def test_after_a_fault_no_call_begins_during_the_save_and_a_signal_ends_the_wait(tiny, monkeypatch):
+    drawn, saving, over, ended = [], threading.Event(), threading.Event(), threading.Event()
+    save = checkpoint.save
+
+    def draw(step, slot, attempt):
+        drawn.append((step, slot))
+        if (step, slot) == (3, 0):  # It holds the one thread, so the later draws queue.
+            saving.wait(60)
+        return Prompt("p", "the cat")
+
+    def warm(prompt):
+        if len(drawn) > 4:
+            saving.wait(60)
+            if not over.wait(1):
+                signal.pthread_kill(threading.main_thread().ident, signal.SIGTERM)
+            over.wait(20)
+            ended.set()
+
+    def score(group):
+        return list(map(Score, letter_a(group.texts))) if group.step == 1 else 1 / 0
+
+    monkeypatch.setattr(checkpoint, "save", lambda *given: (saving.set(), save(*given)))
+    with pytest.raises(ZeroDivisionError):
+        loop.run(Job("early", Task(draw, score, threads=1, warm=warm)), Codec(tiny_config(tiny(), steps=4)))
+    waited = ended.is_set()
+    over.set()
+
+    assert (max(drawn), waited) == ((3, 0), False)

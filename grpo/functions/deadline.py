@@ -1,15 +1,17 @@
 """A time limit on a call of the user's code, which stays in this process with all its state.
 
-On the main thread the call is interrupted by a signal, which is never SIGALRM: that one is the user's.
-Anywhere else it runs on a daemon thread, which is left behind. If neither gives control back, faulthandler
-shows where each thread is and ends the process. It needs no Python code to run for that.
+On the main thread the call is interrupted with SIGURG, which leaves SIGALRM to the user and does no harm
+if it comes late. Anywhere else it runs on a daemon thread, which is left behind. If neither gives control
+back, `deadline_timer.py` says so and kills the process.
 """
 
 import asyncio
-import faulthandler
+import itertools
+import json
 import os
 import queue
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -17,29 +19,26 @@ from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future, InvalidStateError
 from contextlib import contextmanager, suppress
 from functools import cache
-from types import FrameType
+from pathlib import Path
 from typing import Any
 
 GRACE = 20.0
 """Seconds that a late call gets to unwind, and that what it left behind may hold up the exit."""
 
-_YEAR = 365 * 86400.0
-"""Timers refuse an infinite wait."""
-
 _lock = threading.Lock()
-_under_way: dict[Future[Any], float] = {}
-"""Each call, and the time at which the process is ended if it is still there."""
-_failed = threading.Event()
+_keys = itertools.count()
+_unfinished: dict[int, Future[Any]] = {}
+"""The calls that are under way, and those that failed."""
 
 
 class Late(BaseException):
     """No `Exception`, which the user's code would be likely to catch."""
 
 
-def call(function: Callable[[], Any], seconds: float) -> Any:
-    with _timed(seconds) as future:
+def call(function: Callable[[], Any], seconds: float, what: str) -> Any:
+    with _timed(seconds, what) as future:
         if threading.current_thread() is threading.main_thread():
-            with _interrupted_after(seconds, future):
+            with _interrupted_after(seconds):
                 return function()
         with _lock:
             _worker().put((function, future))
@@ -50,7 +49,7 @@ def call(function: Callable[[], Any], seconds: float) -> Any:
             raise
 
 
-def wait_for(coroutine: Coroutine[Any, Any, Any], seconds: float) -> Any:
+def wait_for(coroutine: Coroutine[Any, Any, Any], seconds: float, what: str) -> Any:
     with _lock:
         loop = _event_loop()
 
@@ -63,7 +62,7 @@ def wait_for(coroutine: Coroutine[Any, Any, Any], seconds: float) -> Any:
                 future.set_exception(error)
 
     try:
-        with _timed(seconds) as future:  # First: once it runs, this thread may never run again.
+        with _timed(seconds, what) as future:  # First: once it runs, this thread may never run again.
             running = asyncio.run_coroutine_threadsafe(deliver(future), loop)
             future.add_done_callback(lambda _: running.cancel())
             return _result(future, seconds)
@@ -76,64 +75,44 @@ def wait_for(coroutine: Coroutine[Any, Any, Any], seconds: float) -> Any:
 
 
 @contextmanager
-def _timed(seconds: float) -> Iterator[Future[Any]]:
-    future: Future[Any] = Future()
-    _bound_exit()
-    with _lock:
-        _under_way[future] = time.monotonic() + seconds + GRACE
-        _set_last_resort()
+def _timed(seconds: float, what: str) -> Iterator[Future[Any]]:
+    key = next(_keys)
+    last_words = (
+        f"{what} passed --reward-timeout {seconds:g} and cannot be interrupted: it is stuck in C code, or "
+        "catches every exception. The process is killed; --resume continues from the last checkpoint."
+    )
+    _tell(key, seconds, GRACE, last_words)
+    _unfinished[key] = Future()
     try:
-        yield future
+        yield _unfinished[key]
     except BaseException:
-        future.cancel()
-        _failed.set()
+        _unfinished[key].cancel()
+        _unfinished[key] = Future()  # Only a mark: the error's frames hold the model.
         raise
     finally:
-        with _lock:
-            del _under_way[future]
-            _set_last_resort()
-
-
-def _set_last_resort() -> None:
-    """faulthandler has one timer, so it is set for the call that is due first."""
-    faulthandler.cancel_dump_traceback_later()
-    if _under_way:
-        left = min(_under_way.values()) - time.monotonic()
-        faulthandler.dump_traceback_later(min(max(left, 0.001), _YEAR), file=2, exit=True)
+        _tell(key)
+    del _unfinished[key]
 
 
 @contextmanager
-def _interrupted_after(seconds: float, future: Future[Any]) -> Iterator[None]:
-    """A thread wakes a call that waits. One that computes may keep it from running, so CPU time ticks too."""
-    due, raised, ended = time.monotonic() + seconds, list[Late](), threading.Event()
-    future.add_done_callback(lambda _: ended.set())  # An interruption may cut the `finally` below short.
+def _interrupted_after(seconds: float) -> Iterator[None]:
+    due, raised = time.monotonic() + seconds, list[Late]()
 
-    def interrupt(number: int, frame: FrameType | None) -> None:
+    def interrupt(*given: Any) -> None:
         nonlocal due
-        if callable(handler := before[number]):  # `stopping` uses SIGURG too.
-            handler(number, frame)
-        if time.monotonic() >= due and not ended.is_set():
+        if callable(before):  # `stopping` uses the same signal.
+            before(*given)
+        if time.monotonic() >= due:
             due = time.monotonic() + 1  # Again and again, since its cleaning up may hang too.
             raised.append(Late())
             raise raised[-1]
 
-    def wake() -> None:
-        while not ended.wait(min(max(due - time.monotonic(), 0.1), _YEAR)):
-            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGURG)
-
-    before: dict[int, Any] = {n: signal.getsignal(n) for n in (signal.SIGURG, signal.SIGVTALRM)}
+    before = signal.getsignal(signal.SIGURG)
+    signal.signal(signal.SIGURG, interrupt)
     try:
-        for number in before:
-            signal.signal(number, interrupt)
-        signal.siginterrupt(signal.SIGVTALRM, False)  # A tick must not fail a system call of the user's.
-        signal.setitimer(signal.ITIMER_VIRTUAL, min(seconds, 1), 1)
-        threading.Thread(target=wake, daemon=True).start()
         yield
     finally:
-        ended.set()
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-        signal.signal(signal.SIGURG, before[signal.SIGURG] or signal.SIG_DFL)
-        signal.signal(signal.SIGVTALRM, before[signal.SIGVTALRM] or signal.SIG_IGN)  # A late one would kill.
+        signal.signal(signal.SIGURG, before or signal.SIG_DFL)
         if raised:  # Also if the function caught it: what it then returned is no score.
             raise raised[0]
 
@@ -142,31 +121,49 @@ def _result(future: Future[Any], seconds: float) -> Any:
     """Not `future.result(seconds)`, whose TimeoutError looks like one that the function raised."""
     done = threading.Event()
     future.add_done_callback(lambda _: done.set())
-    if not done.wait(min(seconds, _YEAR)):
+    if not done.wait(min(seconds, threading.TIMEOUT_MAX)):
         raise Late
     return future.result()
 
 
+def _tell(*words: object) -> None:
+    with _lock:
+        if _timer().poll() is not None:
+            _timer.cache_clear()
+        pipe: Any = _timer().stdin
+        with suppress(BrokenPipeError):
+            pipe.write(json.dumps(words).encode() + b"\n")
+
+
 @cache
+def _timer() -> subprocess.Popen[bytes]:
+    # The public atexit runs only after all threads have been joined, which is the wait to be bounded.
+    with suppress(RuntimeError):
+        threading._register_atexit(_bound_exit)  # type: ignore[attr-defined]
+    command = [
+        sys.executable,
+        "-I",
+        "-S",
+        str(Path(__file__).with_name("deadline_timer.py")),
+        str(os.getpid()),
+    ]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, bufsize=0)
+
+
 def _bound_exit() -> None:
     """Python waits at exit for the threads and processes that a stuck call has started."""
 
     def leave() -> None:
+        time.sleep(GRACE)
         with suppress(OSError, ValueError):
             sys.stdout.flush()
             print("Exiting without waiting for what a reward function left running.", file=sys.stderr)
         os._exit(2)
 
-    def at_exit() -> None:
-        if (left := list(_under_way)) or _failed.is_set():
-            for future in left:
-                future.cancel()
-            timer.start()
-
-    timer = threading.Timer(GRACE, leave)
-    timer.daemon = True
-    with suppress(RuntimeError):  # The public atexit runs only after that wait.
-        threading._register_atexit(at_exit)  # type: ignore[attr-defined]
+    if left := list(_unfinished.values()):
+        for future in left:
+            future.cancel()
+        threading.Thread(target=leave, daemon=True).start()
 
 
 @cache

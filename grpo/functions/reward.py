@@ -93,7 +93,7 @@ class FunctionReward:
             "log_extra": lambda column, values: columns[column].extend(values),
         }
         try:
-            results = _results(function, function.calls(group, given), size, seconds)
+            results = _results(function, function.calls(group, given), size, seconds, place)
         except deadline.Late as error:
             raise RunError(
                 f"{place} had not returned after {seconds:g} seconds{_where(error)}. "
@@ -134,7 +134,7 @@ class FunctionReward:
         )
 
 
-def _results(function: Function, calls: list[dict[str, Any]], size: int, seconds: float) -> Any:
+def _results(function: Function, calls: list[dict[str, Any]], size: int, seconds: float, place: str) -> Any:
     """What each call returned. All of the user's code runs here, under the time limit."""
 
     def call(keywords: dict[str, Any]) -> Any:
@@ -150,10 +150,10 @@ def _results(function: Function, calls: list[dict[str, Any]], size: int, seconds
         return await asyncio.gather(*map(finish, starts))
 
     if function.is_async:
-        return deadline.wait_for(together(map(call, calls)), seconds)
-    results = [deadline.call(partial(call, keywords), seconds) for keywords in calls]
+        return deadline.wait_for(together(map(call, calls)), seconds, place)
+    results = [deadline.call(partial(call, keywords), seconds, place) for keywords in calls]
     if any(map(inspect.isawaitable, results)):  # A plain wrapper around an async function.
-        return deadline.wait_for(together(results), seconds)
+        return deadline.wait_for(together(results), seconds, place)
     return results
 
 

@@ -393,23 +393,31 @@ reward = FunctionReward([stuck], (), [prompt], Config(model="unused", reward_tim
 group = Group(1, 0, 0, prompt, [], 0, [Completion([1], [], "stop")], ["x"])
 cli.exit_on((RunError,), lambda: reward(group))
 """
-ENDED = r'(?s)Timeout .*File "<string>", line \d+ in stuck'
+ENDED = "error: the reward function stuck, on row, .*cannot be interrupted"
 LATE = "error: the reward function stuck, on row, had not returned"
 
 
 @pytest.mark.parametrize(
     ("function", "status", "message"),
     [
-        ("def stuck(completions): sum(itertools.repeat(0))", 1, ENDED),
-        ("async def stuck(completions): re.match('(a+)+b', 'a' * 99)", 1, ENDED),
+        ("def stuck(completions): sum(itertools.repeat(0))", -9, ENDED),
+        ("async def stuck(completions): re.match('(a+)+b', 'a' * 99)", -9, ENDED),
         ("async def stuck(completions): await asyncio.to_thread(time.sleep, 3600)", 2, LATE),
         ("def stuck(completions): ThreadPoolExecutor().submit(time.sleep, 3600).result()", 2, LATE),
     ],
 )
 def test_the_process_ends_whatever_is_stuck(function, status, message):
-    script = STUCK.format(function=function, grace=1 if status == 1 else 3)
+    script = STUCK.format(function=function, grace=1 if status < 0 else 3)
 
     assert re.match(message, launch("-c", script, status=status))
+
+
+def test_a_call_that_was_suspended_past_the_limit_is_an_ordinary_fault():
+    pause = "job = f'{os.getpid()} {deadline._timer().pid}'; "
+    pause += "os.system(f'kill -STOP {job}; sleep 4; kill -CONT {job}')"
+    script = STUCK.format(function=f"import os\ndef stuck(completions): {pause}; time.sleep(60)", grace=2)
+
+    assert re.match(LATE, launch("-c", script, status=2))
 
 
 def test_a_call_that_has_returned_leaves_no_timer_behind():

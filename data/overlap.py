@@ -4,6 +4,7 @@ Two questions are near-duplicates if at least half of the pairs in either are in
 pairs outnumber the others by MARGIN, or there are no others. The margin keeps "How do I feed a cat?"
 apart from "How do I feed a dog?". For two multiple-choice questions it is counted with their options,
 because a short stem says little. A data set's boilerplate, such as a fixed instruction, never counts.
+Questions that differ in their numbers are different questions, however alike their words.
 The fillings of a template stay or go together, as its longest one does.
 """
 
@@ -14,14 +15,24 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, pairwise
 
 from data.types import Example
+from data.version import is_first
 
 MARGIN = 4
 BOILERPLATE_SAMPLE = 2000
 
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # Thai, Lao, Japanese and Chinese: a letter is a word.
 _WORD = re.compile(rf"[^\W{_UNSPACED}]+|[{_UNSPACED}]")
+_SPELLED = "zero one two three four five six seven eight nine ten eleven twelve"
+_DIGITS = {word: str(value) for value, word in enumerate(_SPELLED.split()) if word != "one"}
+"""Without "one", which is often no number."""
+_NUMBER = re.compile(
+    rf"(?:(?<![\w)}}])-|(?<=\d) ?[-+*/^] ?)?\d+(?:,\d{{3}}(?!\d))*(?:\.\d+)?|\b(?:{'|'.join(_DIGITS)})\b"
+)
+"""With its sign, or the operator that joins it to the number before."""
+_NUMBERING = re.compile(r"^\W*(?:(?:question|problem|exercise|q) ?#?\d+ ?[.:)]?|\d+[.)])\s")
+_SIGNS = str.maketrans("\u2212\u2013\u00d7\u00f7\u2044", "--*//")
 
-Pairs = frozenset[tuple[str, str]]
+Pairs = frozenset[tuple[str, ...]]
 
 
 def leaked_splits(datasets: Sequence[Sequence[Example]]) -> list[list[str]]:
@@ -58,36 +69,73 @@ def word_pairs(text: str) -> Pairs:
     return frozenset(pairwise(words) if len(words) > 1 else [("".join(words) or text, "")])
 
 
+def numbers(example: Example) -> list[tuple[str, str, str]]:
+    """Each number of the question in order, between the word before it and the word after it."""
+    if is_first() or "template" in example.meta:  # A template's fillings differ in theirs.
+        return []
+    text = " ".join(unicodedata.normalize("NFKC", example.question).casefold().translate(_SIGNS).split())
+    text = _NUMBERING.sub("", text)
+    found = []
+    for match in _NUMBER.finditer(text):
+        before, after = (
+            text[max(0, match.start() - 20) : match.start()].split(),
+            text[match.end() : match.end() + 20].split(),
+        )
+        found.append(("".join(before[-1:]), _value(match[0]), "".join(after[:1])))
+    return found
+
+
+def _value(number: str) -> str:
+    number = _DIGITS.get(number, number).replace(",", "").replace(" ", "")
+    return number.rstrip("0").rstrip(".") if "." in number else number
+
+
 def boilerplate(examples: Sequence[Example]) -> Pairs:
-    """The pairs in over a fifth of the questions, and in over ten."""
+    """The pairs in over a fifth of the questions, and in over ten; and the numbers that are as common.
+
+    Such a number must be the only one that ever stands in its place, or it is what fills a template.
+    """
     sample = examples[:BOILERPLATE_SAMPLE]  # They are in the order of a hash.
-    uses = Counter(chain.from_iterable(word_pairs(example.question) for example in sample))
-    return frozenset(pair for pair, count in uses.items() if count > max(10, len(sample) / 5))
+    placed = [set(numbers(example)) for example in sample]
+    uses: Counter[tuple[str, ...]] = Counter(chain.from_iterable(placed))
+    fillings = Counter((before, after) for before, _, after in uses)
+    uses = Counter({number: count for number, count in uses.items() if fillings[number[0], number[2]] == 1})
+    uses.update(chain.from_iterable(word_pairs(example.question) for example in sample))
+    return frozenset(part for part, count in uses.items() if count > max(10, len(sample) / 5))
 
 
 class Index:
     """Finds the members that a question nearly duplicates, exactly, without trying them all.
 
     A near-duplicate holds at least half of a member's pairs, so it holds one of any set of more than
-    half of them. Each member is filed under its rarest such set.
+    half of them. Each member is filed under its numbers and its rarest such set.
     """
 
     def __init__(self, members: Sequence[Example], ignored: Pairs) -> None:
         self.members, self.ignored = members, ignored
         self.pairs = [self.pairs_of(member) for member in members]
         uses = Counter(chain.from_iterable(self.pairs))
-        self.filed: dict[tuple[str, str], list[int]] = defaultdict(list)
-        for number, pairs in enumerate(self.pairs):
+        self.filed: dict[tuple[str, ...], dict[tuple[str, ...], list[int]]] = {}
+        for number, (member, pairs) in enumerate(zip(members, self.pairs, strict=True)):
+            shelf = self.filed.setdefault(self.numbers_of(member), defaultdict(list))
             for pair in sorted(pairs, key=uses.__getitem__)[: len(pairs) // 2 + 1]:
-                self.filed[pair].append(number)
+                shelf[pair].append(number)
+
+    def numbers_of(self, example: Example) -> tuple[str, ...]:
+        return tuple(placed[1] for placed in numbers(example) if placed not in self.ignored)
 
     def pairs_of(self, example: Example) -> Pairs:
         pairs = word_pairs(example.question)
         return pairs - self.ignored or pairs
 
     def near(self, example: Example) -> Iterator[Example]:
-        ours = self.pairs_of(example)
-        for number in set(chain.from_iterable(map(self.filed.__getitem__, self.filed.keys() & ours))):
+        if not (shelf := self.filed.get(self.numbers_of(example))):
+            return
+        ours, tried = self.pairs_of(example), set()
+        for number in chain.from_iterable(map(shelf.__getitem__, shelf.keys() & ours)):
+            if number in tried:
+                continue
+            tried.add(number)
             theirs, member = self.pairs[number], self.members[number]
             if 3 * len(ours & theirs) < len(ours) + len(theirs):  # Shared over union is under a half.
                 continue

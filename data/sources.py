@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from data.sets import bbq, frontierscience, gpqa, halueval, healthbench, medmcqa
 from data.sets.maths import aime, gsm8k, math, math500
 from data.tables import own_questions, prepared
 from data.tables.files import read_rows, tables_in
-from data.tables.locate import name_of
+from data.tables.locate import held_out_among, name_of
 from data.types import DataError, Example
 
 ADAPTERS: dict[str, Any] = {
@@ -33,7 +34,10 @@ ADAPTERS: dict[str, Any] = {
     "s1k": s1k,
     "sample": sample,
 }
-"""Each has `read`, and `FILE` or `HUB`: with `HUB_FILES` (by official split, "" for none) or `HUB_CONFIG`."""
+"""Each has `read`, and `FILE` or `HUB`: with `HUB_FILES` (by official split, "" for none) or `HUB_CONFIG`.
+
+With `ONE_TABLE`, its files complete each other, and their names state no split.
+"""
 SAMPLES = {name: sample.FILE.with_name(f"{name}_sample.jsonl") for name in ("bbq", "halueval")}
 """What NAME=sample reads."""
 
@@ -88,7 +92,7 @@ def open_dataset(name: str, paths: Sequence[Path]) -> Dataset:
         return Dataset(name, *stored)
     adapter = ADAPTERS[name]
     from_hub = not paths and hasattr(adapter, "HUB")
-    sources = _download(name) if from_hub else {"": paths or [adapter.FILE]}
+    sources = _download(name) if from_hub else _by_split(adapter, paths or [adapter.FILE])
     notes: Counter[str] = Counter()
     examples = [
         replace(example, dataset=name, split=official or example.split)
@@ -115,17 +119,16 @@ def open_all(
 ) -> list[Dataset]:
     """The data sets of `--data NAME[=PATH]|PATH...`. A name that is repeated gets all of its files."""
     files: dict[str, list[Path]] = {}
-    own: dict[str, list[str]] = {}
+    own = [spec for spec in specs if not parse_spec(spec)[0]]
     for spec in specs:
         name, path = parse_spec(spec)
         if not name:
-            own.setdefault(dataset_of(spec), []).append(spec)
             continue
         if name in files and bool(path) != bool(files[name]):
             raise DataError(f"--data has both {name} and {name}=PATH. Give files for all of it, or for none.")
         files.setdefault(name, []).extend([path] if path else [])
     datasets = [open_dataset(name, paths) for name, paths in sorted(files.items())]
-    datasets += [_open_own(name, tables, columns) for name, tables in sorted(own.items())]
+    datasets += [_open_own(name, tables, columns) for name, tables in sorted(_by_dataset(own).items())]
     return without_near_duplicates(datasets) if drop_near_duplicates else datasets
 
 
@@ -133,9 +136,10 @@ def open_questions(specs: Sequence[str], columns: Sequence[str] = ()) -> list[Ex
     """Every question of the named data sets, whatever its split, and then of the bare files."""
     named = [spec for spec in specs if parse_spec(spec)[0]]
     examples = [e for dataset in open_all(named, drop_near_duplicates=False) for e in dataset.examples]
-    return examples + [
-        e for spec in specs if spec not in named for e in own_questions.questions(spec, columns)
-    ]
+    bare = [spec for spec in specs if spec not in named]
+    for spec, held_out in zip(bare, held_out_among(bare), strict=True):
+        examples += own_questions.questions(spec, columns, held_out=held_out)
+    return examples
 
 
 def dataset_of(spec: str) -> str:
@@ -177,7 +181,29 @@ def count_lines(data: Mapping[str, Mapping[str, Any]]) -> list[str]:
     ]
 
 
-def _open_own(name: str, specs: Sequence[str], columns: Sequence[str]) -> Dataset:
+def _by_split(adapter: Any, paths: Sequence[Path]) -> dict[str, Sequence[Path]]:
+    """Files as `_download` gives them: those named as a held-out split are the holdout."""
+    held = [path for path, is_held in zip(paths, held_out_among(paths), strict=True) if is_held]
+    if not held or getattr(adapter, "ONE_TABLE", False):
+        return {"": paths}
+    sources = {"train": [path for path in paths if path not in held], "holdout": held}
+    return {split: files for split, files in sources.items() if files}
+
+
+def _by_dataset(specs: Sequence[str]) -> dict[str, dict[str, bool]]:
+    """The user's tables, and whether each is held out. Such a one joins the table most like it in name."""
+    held = dict(zip(specs, held_out_among(specs), strict=True))
+    trained = sorted({dataset_of(spec) for spec in specs if not held[spec]})
+    found: dict[str, dict[str, bool]] = {}
+    for spec in specs:
+        name = dataset_of(spec)
+        if held[spec] and trained:
+            (name,) = get_close_matches(name, trained, n=1, cutoff=0)
+        found.setdefault(name, {})[spec] = held[spec]
+    return found
+
+
+def _open_own(name: str, specs: Mapping[str, bool], columns: Sequence[str]) -> Dataset:
     for spec in specs:
         if re.fullmatch(r"[\w-]+(=.*)?", spec) and not Path(spec).exists():
             raise DataError(

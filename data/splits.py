@@ -3,17 +3,33 @@
 A question with a `template` in its meta is one filling of that template, and all fillings share a split.
 """
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
 from data.types import Example, fingerprint
+from data.version import is_first
 
 SPLITS = ("train", "dev", "holdout")
 HOLDOUT_SHARE = 0.1
 """Where the source has no holdout of its own, and its adapter no other share."""
 DEV_SHARE = 0.1
 """Of what the holdout leaves."""
+HELD_OUT = ("test", "holdout", "validation", "valid", "val", "dev", "eval")
+"""What others call a split that is not trained on, in the order in which one is taken to evaluate on."""
+
+_SPELLINGS = {"testing": "test", "heldout": "holdout", "evaluation": "eval"}
+_NAMED = re.compile(rf"(?<![a-z])(train|{'|'.join([*HELD_OUT, *_SPELLINGS])})(?:ing|set|data)?(?![a-z])")
+
+
+def split_named(name: str) -> str:
+    """The split that the name of a file, a folder or a sheet states last: train, one of HELD_OUT, or ""."""
+    if is_first():
+        return ["", *re.findall(rf"(?<![a-z])(train|{'|'.join(HELD_OUT)})(?![a-z])", name.lower())][-1]
+    words = re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()
+    found = ["", *_NAMED.findall(re.sub("h[eo]ld[ _-]out", "holdout", words))][-1]
+    return _SPELLINGS.get(found, found)
 
 
 def assign(examples: Sequence[Example], notes: Counter[str], holdout_share: float) -> list[Example]:

@@ -3,6 +3,7 @@
 import ast
 import hashlib
 import json
+import re
 import unicodedata
 from collections.abc import Mapping
 from contextlib import suppress
@@ -14,6 +15,8 @@ from judge.rubric import Rubric
 T = TypeVar("T")
 
 _AS_TYPED = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2013\u2014\u2212", "''\"\"----")
+_PRINTED = re.compile(r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[}\]\d])(\s+(?=['"{\[\d-]))?""")
+"""A value as Python prints it, and the gap before the next where NumPy leaves out the comma."""
 
 
 class DataError(ValueError):
@@ -64,15 +67,16 @@ class Row:
         return value
 
     def nested(self, name: str) -> Any:
-        """A field that may be a list or an object, also as text: JSON, or as pandas writes it."""
+        """A field that may be a list or an object, also as text: JSON, or as Python or NumPy prints it."""
         value = self.fields.get(name)
         if isinstance(value, str) and (text := value.strip()).startswith(("[", "{")):
             with suppress(ValueError, RecursionError):
                 return json.loads(text, strict=False)
             with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-                # Only as Python prints it: NumPy's ['a' 'b'] would read as one text.
-                if len(text) < 1 << 20 and repr(read := ast.literal_eval(text)) == text:
-                    return read
+                if len(text) < 1 << 20:
+                    text = _PRINTED.sub(lambda found: found[1] + ", " * bool(found[2]), text)
+                    if repr(read := ast.literal_eval(text)) == text:  # Else an escape may have been misread.
+                        return read
         return value
 
     def text(self, name: str) -> str:

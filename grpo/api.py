@@ -1,19 +1,15 @@
 """Training on a list of prompts with plain reward functions, from Python or from `train.py`."""
 
-import hashlib
-import json
 import random
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from datetime import date, time, timedelta
 from functools import lru_cache
-from numbers import Number
 from pathlib import Path
 from typing import Any
-from uuid import UUID
 
 from grpo.advantages import finite_or_none
 from grpo.config import Config
+from grpo.functions import rows as tables
 from grpo.functions.forms import RewardFunction
 from grpo.functions.reward import FunctionReward
 from grpo.run import folder
@@ -34,7 +30,8 @@ def train(
 ) -> Path:
     """Train with GRPO, and return the run folder. Under torchrun, every rank calls it.
 
-    prompts: each a string, a list of chat messages, or a row (a mapping) whose `prompt` is either.
+    prompts: each a string, a list of chat messages, or a row (a mapping) whose `prompt` is either; or a
+        DataFrame, a Dataset or a mapping of columns. Of a DatasetDict, only `train` is trained on.
     reward: a function as TRL or verl defines them, or several, plain or async. TRL's is called once a
         group, with keyword lists `prompts`, `completions`, `completion_ids` and the rows' other columns,
         and returns a number or None for each completion.
@@ -44,10 +41,12 @@ def train(
     from grpo.model.tokens import Codec
     from grpo.runtime.display import say
 
-    rows, dev_rows = _placed("prompts", prompts), _placed("dev_prompts", dev_prompts)
-    codec = Codec(config := folder.continued(config))
+    config = folder.continued(config)
+    rows, held_out = tables.placed("prompts", prompts, config)
+    dev_rows, dev_split = tables.placed("dev_prompts", dev_prompts, config)
+    codec, weights = Codec(config), tables.plain(list(reward_weights))
     functions = [reward] if callable(reward) or isinstance(reward, str) else reward
-    job = function_job(config, rows, functions, reward_weights, codec.screen, dev_rows)
+    job = function_job(config, rows, functions, weights, codec.screen, dev_split or dev_rows, held_out)
     for line in job.about.notes:
         say(line)
     return loop.run(job, codec)
@@ -60,11 +59,23 @@ def function_job(
     weights: Sequence[float],
     screen: Screen,
     dev_rows: Sequence[tuple[str, Any]] = (),
+    held_out: Sequence[tuple[str, Any]] = (),
 ) -> Job:
-    """A job from rows, each with the place that it came from."""
+    """A job from rows, each with the place that it came from.
+
+    held_out: the data's own test or dev split, which is evaluated on if there are no `dev_rows`.
+    """
     if not rows:
         raise RunError("there are no prompts to train on.")
-    prompts = screen([_prompt(place, row) for place, row in rows])
+    given, for_dev, held = (
+        [tables.prompt(*row, config) for row in part] for part in (rows, dev_rows, held_out)
+    )
+    kept = given
+    if config.data_version > 1 and (guarded := set(map(tables.wording, for_dev + held))):
+        # Who gives every training prompt as a dev prompt means to watch the training set.
+        kept = [prompt for prompt in given if tables.wording(prompt) not in guarded] or given
+    counts = {"holdout": len(held), "left out: also a dev or holdout prompt": len(given) - len(kept)}
+    prompts = screen(kept)
     reward = FunctionReward(functions, weights, prompts, config, len(prompts))
     watched = _Watched(reward)
 
@@ -76,26 +87,28 @@ def function_job(
         epoch, place = divmod((step - 1) * config.prompts_per_step + slot, len(prompts))
         return order(epoch, attempt)[place]
 
-    digest, beyond_json = _hashes(prompts)
+    digest, beyond_json = tables.hashes(prompts)
+    counts = {"rows": len(rows), "train": len(prompts)} | {what: n for what, n in counts.items() if n}
+    notes = []
+    if left_out := len(given) - len(kept):
+        notes.append(
+            f"note: {left_out} training prompts are left out, as they are dev or holdout prompts too."
+        )
+    if dev_rows and not config.eval_every:
+        notes.append("note: the dev prompts are not used, because --eval-every is 0.")
     job = Job(
         "custom",
         Task(draw=draw, score=watched.score, prepare=watched.prepare, threads=32 if reward.all_async else 0),
         About(
             settings={"reward_weights": list(weights)},
-            data={"prompts": {"rows": len(rows), "train": len(prompts), "sha256": digest}},
+            data={"prompts": counts | {"sha256": digest}},
             fingerprints={"prompts": beyond_json},
+            notes=notes,
         ),
     )
-    if not dev_rows:
+    if not (config.eval_every and (for_dev or held)):
         return job
-    if not config.eval_every:
-        return replace(
-            job,
-            about=replace(
-                job.about, notes=["note: the dev prompts are not used, because --eval-every is 0."]
-            ),
-        )
-    offered = screen([_prompt(place, row) for place, row in dev_rows])
+    offered = screen(for_dev or held)
     dev = [offered[index] for index in sorted(range(len(offered)), key=dev_order)[: config.eval_prompts]]
     try:
         dev_reward = FunctionReward(functions, weights, dev, config, len(prompts))
@@ -103,8 +116,9 @@ def function_job(
         raise RunError(f"for the dev prompts, {error}") from None
     trained = {repr(prompt.content) for prompt in prompts}
     seen = sum(repr(prompt.content) in trained for prompt in dev)
-    notes = [f"warning: {seen} of the {len(dev)} dev prompts are also trained on."] if seen else []
-    version = _hashes(dev)[1] + dev_reward.version()
+    if seen:
+        notes = [*notes, f"warning: {seen} of the {len(dev)} dev prompts are also trained on."]
+    version = tables.hashes(dev)[1] + dev_reward.version()
     task = replace(job.task, dev=dev, dev_score=dev_reward, dev_version=version)
     return replace(job, task=task, about=replace(job.about, notes=notes))
 
@@ -135,44 +149,3 @@ class _Watched:
                     f"{values}. A score needs a number from one function, and NaN or an infinity from none."
                 )
         return scores
-
-
-def _placed(name: str, prompts: Iterable[Any]) -> list[tuple[str, Any]]:
-    if isinstance(prompts, str | Mapping) or (callable(prompts) and not isinstance(prompts, Iterable)):
-        raise RunError(f"`{name}` must be a list of prompts or rows.")
-    return [(f"{name}[{index}]", row) for index, row in enumerate(prompts)]
-
-
-def _prompt(place: str, row: Any) -> Prompt:
-    columns = dict(row) if isinstance(row, Mapping) else {"prompt": row}
-    if "prompt" not in columns:
-        raise RunError(f"{place}: there is no `prompt` column, only {', '.join(map(str, columns))}.")
-    content = columns.pop("prompt")
-    if isinstance(content, str) and content.strip():
-        return Prompt(place, content, info=columns)
-    if isinstance(content, list | tuple) and content and all(map(_is_message, content)):
-        return Prompt(place, [dict(message) for message in content], info=columns)
-    raise RunError(
-        f"{place}: a prompt is text, or a list of messages with a `role` and text as `content`; "
-        f"this one is {repr(content)[:80]}."
-    )
-
-
-def _is_message(message: Any) -> bool:
-    return isinstance(message, Mapping) and all(isinstance(message.get(k), str) for k in ("role", "content"))
-
-
-def _hashes(prompts: Sequence[Prompt]) -> tuple[str, str]:
-    """Of the rows with only the type of each value that is not JSON, and of those values."""
-    rows, others = hashlib.sha256(), hashlib.sha256()
-
-    def other(value: Any) -> str:
-        if isinstance(value, Number | date | time | timedelta | bytes | UUID):
-            others.update(repr(value).encode())
-        elif hasattr(value, "tolist"):  # Of anything else, a repr may hold an address, new in every process.
-            others.update(repr(value.tolist()).encode())
-        return type(value).__name__
-
-    for prompt in prompts:
-        rows.update(json.dumps([prompt.content, prompt.info], default=other).encode())
-    return rows.hexdigest(), others.hexdigest()[:16]

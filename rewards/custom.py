@@ -16,7 +16,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from data.tables.own import load_table
+from data.tables.own import load_splits, load_table
+from data.version import data_version
 from grpo.api import function_job
 from grpo.types import Job, RunError
 from rewards.plan import Plan, Recipe
@@ -38,10 +39,11 @@ class FunctionsConfig:
 
 def job(plan: Plan[FunctionsConfig]) -> Job:
     own, columns = plan.own, plan.data.columns
-    rows = load_table(plan.data.data, "--data", columns)
-    dev_rows = load_table(own.eval_data, "--eval-data", columns) if own.eval_data else []
+    with data_version(plan.config.data_version):
+        rows, held_out = load_splits(plan.data.data, columns)
+        dev_rows = load_table(own.eval_data, "--eval-data", columns) if own.eval_data else []
     functions = list(map(load_function, plan.reward))
-    made = function_job(plan.config, rows, functions, own.reward_weights, plan.screen, dev_rows)
+    made = function_job(plan.config, rows, functions, own.reward_weights, plan.screen, dev_rows, held_out)
     passes = plan.passes({"prompts": len(plan.places()) / made.about.data["prompts"]["train"]})
     return replace(made, about=replace(made.about, notes=[*made.about.notes, *passes]))
 

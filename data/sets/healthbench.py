@@ -14,6 +14,7 @@ from judge.rubric import Item, Rubric
 
 HUB = "openai/healthbench"
 HUB_FILES = {"": ["2025-05-07-06-14-12_oss_eval.jsonl", "2025-05-07-06-14-12_oss_meta_eval.jsonl"]}
+ONE_TABLE = True
 MOST_ANSWERS = 6
 
 

@@ -53,14 +53,17 @@ def _example(row: Row) -> Example:
 
 
 def _published(row: Row, question: str) -> dict[str, Any]:
-    traces = row.need("thinking_trajectories", list)
+    # s1K-1.1 has DeepSeek R1's reasoning, which its authors trained on, beside s1K's own from Gemini.
+    by = next((by for by in ("deepseek_", "gemini_") if row.fields.get(f"{by}thinking_trajectory")), "")
+    by = "" if row.fields.get("thinking_trajectories") else by
+    traces = [row.text(f"{by}thinking_trajectory")] if by else row.need("thinking_trajectories", list)
     if not all(isinstance(trace, str) and trace.strip() for trace in traces):
         raise row.error("`thinking_trajectories` must be a list of texts, none of them blank.")
     source = row.optional("source_type")
     return {
         "key": key_in(question, row.optional("solution"), source),
         "thinking": "\n".join(traces).strip(),
-        "reply": row.text("attempt"),
+        "reply": row.text(f"{by}attempt"),
         "source_type": source,
         "overlaps": ["gpqa"] if "gpqa" in source.lower() else [],
     }

@@ -1,30 +1,36 @@
 """The rows of the user's own table, under the names of `--columns`, and the prompt in such a row."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from data.tables import limits
-from data.tables.files import QUESTION_COLUMNS, stream_rows
+from data.tables.files import CHAT_COLUMNS, QUESTION_COLUMNS, stream_rows
 from data.types import DataError, Row
+from data.version import is_first
 
 _CHAT = re.compile(r"""\s*\[\s*\{\s*["'\u201c](role|content|from)["'\u201d]""")
 _ROLES = {role: role for role in ("system", "user", "assistant", "tool")} | {
     "human": "user",
     "gpt": "assistant",
+    "observation": "tool",
 }
 
 
-def named_rows(files: Sequence[Path], columns: Sequence[str]) -> Iterator[Row]:
-    """Each NAME=COLUMN adds NAME to the row, and COLUMN stays. A dot leads into an object."""
+def named_rows(files: Sequence[Path], columns: Sequence[str], *, keyless: bool = False) -> Iterator[Row]:
+    """Each NAME=COLUMN adds NAME to the row, and COLUMN stays. A dot leads into an object; commas list.
+
+    keyless: only the question must be there, as in a test split with hidden keys.
+    """
     wanted: dict[str, str] = {}
     for entry in columns:
         name, _, column = (part.strip() for part in entry.partition("="))
         if not (name and column) or name in wanted:
             raise DataError(f"--columns has {entry!r}: write each NAME once, as in prompt=question.")
         wanted[name] = column
-    known = {*QUESTION_COLUMNS, *(column.lower() for column in wanted.values())}
+    known = {name.lower() for column in wanted.values() for name in (column, column.partition(".")[0])}
     for file in files:
         unmet = dict(wanted)
         for row in stream_rows(file, known, as_written=True):
@@ -35,8 +41,9 @@ def named_rows(files: Sequence[Path], columns: Sequence[str]) -> Iterator[Row]:
                 elif name in unmet and name in QUESTION_COLUMNS:
                     raise _unmet(row, name, wanted[name])
             row.fields.update(found)
+            _ask_conversation(row)
             yield row
-        for name, column in unmet.items():
+        for name, column in () if keyless else unmet.items():
             del row.fields[name]
             raise _unmet(row, name, column)
 
@@ -47,6 +54,8 @@ def column_of(row: Row, *names: str) -> str:
         for column in [name] if name in row.fields else row.fields:
             if column.lower() == name.lower():
                 value = row.fields[column]
+                if isinstance(value, float) and math.isnan(value) and not is_first():  # A blank, from pandas.
+                    continue
                 if value.strip() if isinstance(value, str) else value not in (None, []):
                     return column
     return ""
@@ -66,18 +75,57 @@ def prompt_in(row: Row, *names: str) -> str | list[dict[str, Any]]:
     ):
         raise row.error("this row has images, and only text can be trained on. Remove that column.")
     value = row.fields[column]
-    if isinstance(value, str) and not (row.sheet and _CHAT.match(value)):
-        return value
+    if isinstance(value, str):
+        meant = row.sheet and _CHAT.match(value)  # If it is damaged, that is an error and no text.
+        if not (meant or (not is_first() and _is_chat(row.nested(column)))):
+            return value
+    return _messages(row, column)
+
+
+def _is_chat(value: Any) -> bool:
+    turns = value if isinstance(value, list) else []
+    return bool(turns) and all(
+        isinstance(t, dict) and ("role" in t or {"from", "value"} <= set(t)) for t in turns
+    )
+
+
+def _messages(row: Row, column: str) -> list[dict[str, Any]]:
     if not isinstance(value := row.nested(column), list):
         raise row.error(
             f"a prompt is text, or a list of messages in valid JSON; this one is {repr(value)[:80]}."
         )
-    if row.sheet:
+    if isinstance(row.fields[column], str):
         limits.check_depth(row.place, [value])
-    return [_message(row.inner(f"message {number}", turn)) for number, turn in enumerate(value, 1)]
+    # Where messages differ in their fields, `datasets` writes each as JSON text.
+    turns = (Row(row.place, {"": turn}).nested("") for turn in value)
+    return [_message(row.inner(f"message {number}", turn)) for number, turn in enumerate(turns, 1)]
+
+
+def _ask_conversation(row: Row) -> None:
+    """A whole conversation, as ShareGPT has them, asks what comes before its last reply."""
+    if not (column := column_of(row, *CHAT_COLUMNS)):
+        return
+    asked = column_of(row, *QUESTION_COLUMNS) or "prompt"
+    named = column.lower() == "conversations" and row.fields.get(asked) is row.fields[column]  # By --columns.
+    if column_of(row, asked) and (is_first() or not named):
+        return
+    turns = _messages(row, column)
+    if len(turns) > 1 and turns[-1]["role"] == "assistant":
+        reply = turns.pop()["content"]
+        if not column_of(row, "solution"):
+            row.fields["solution"] = reply
+    if turns and turns[0]["role"] != "system" and (system := column_of(row, "system")):
+        turns.insert(0, {"role": "system", "content": row.text(system)})
+    row.fields[asked] = turns
 
 
 def _message(turn: Row) -> dict[str, Any]:
+    if "role" not in turn.fields and "from" in turn.fields:  # ShareGPT's names.
+        names = {"from": "role", "value": "content"}
+        turn = Row(turn.place, {names.get(name, name): value for name, value in turn.fields.items()})
+        if turn.text("role").lower() not in _ROLES:
+            raise turn.error(f"`from` is {turn.text('role')[:60]!r}: write one of {', '.join(_ROLES)}.")
+    turn = Row(turn.place, dict(turn.fields))
     # Some chat templates pass over a message whose role they do not know.
     role = turn.need("role", str)
     turn.fields["role"] = _ROLES.get(role.strip(". ").lower(), role)
@@ -96,10 +144,12 @@ def _message(turn: Row) -> dict[str, Any]:
 def _value(row: Row, column: str) -> Any:
     if column in row.fields:
         return row.fields[column]
+    if "," in column and all(name in row.fields for name in column.split(",")):
+        return [row.fields[name] for name in column.split(",") if row.fields[name] not in (None, "")]
     if found := column_of(row, column):
         return row.fields[found]
     outer, _, inner = column.partition(".")
-    held = row.nested(outer)
+    held = row.nested(column_of(row, outer))
     return _value(Row(row.place, held), inner) if inner and isinstance(held, dict) else None
 
 

@@ -1,11 +1,10 @@
-"""Reading a table: JSON Lines, JSON, Parquet, CSV or TSV, gzipped or not.
+"""Reading a table: JSON Lines, JSON, Parquet, Arrow, a workbook, CSV, TSV or plain lines, gzipped or not.
 
 Nearly any text is valid CSV, so that takes a name that says so. Otherwise the content decides.
 """
 
 import gzip
 import io
-import json
 import re
 import zlib
 from collections.abc import Collection, Iterator
@@ -13,14 +12,24 @@ from pathlib import Path
 from typing import Any
 
 from data.tables import limits
-from data.tables.text_tables import csv_rows, json_rows
+from data.tables.formats import arrow, json_text, sheets
 from data.types import DataError, Row
+from data.version import is_first
 
-NAMED_TABLE = re.compile(r"^[^.].*\.(jsonl?|ndjson|parquet|[ct]sv)(\.gz)?$", re.IGNORECASE)
+NAMED_TABLE = re.compile(r"^[^.].*\.(jsonl?|ndjson|parquet|arrow|xlsx|[ct]sv|txt)(\.gz)?$", re.IGNORECASE)
 QUESTION_COLUMNS = ("question", "prompt", "problem")
+CHAT_COLUMNS = ("messages", "conversations")
 
-_NAMED_CSV = re.compile(r"\.[ct]sv(\.gz)?$", re.IGNORECASE)
-_NO_TABLES = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json")
+_NAMED_SHEET = re.compile(r"\.([ct]sv|txt)(\.gz)?$", re.IGNORECASE)
+_JSON = re.compile(r"""[\s\ufeff]*(\{\s*"|\[\s*[{\["])""")
+_NO_TABLE = re.compile(r"(dataset_(infos?|dict)|state)\.json|cache-.*\.arrow|~\$.*")
+"""What `datasets` and Excel leave beside the data."""
+_ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
+    *(f"cp{page}" for page in (874, 932, 949, *range(1250, 1258))),
+    *("gb18030", "big5", "euc-jp", "mac-roman"),
+)
+"""What systems and spreadsheets save. With rarer ones on offer, a few signs in English pass for Cyrillic."""
 
 
 def read_rows(path: Path) -> list[Row]:
@@ -28,19 +37,18 @@ def read_rows(path: Path) -> list[Row]:
     return list(stream_rows(path))
 
 
-def stream_rows(
-    path: Path, known: Collection[str] = QUESTION_COLUMNS, *, as_written: bool = False
-) -> Iterator[Row]:
-    count = 0
+def stream_rows(path: Path, known: Collection[str] = (), *, as_written: bool = False) -> Iterator[Row]:
+    """known: more columns, in lower case, by which the rows are told from a title or a wrapper."""
+    count, known = 0, {*known, *QUESTION_COLUMNS, *CHAT_COLUMNS}
     try:
         with path.open("rb") as file:
             for count, row in enumerate(_rows(path, file, known, as_written), 1):
                 limits.check_rows(row.place, count)
                 yield row
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise _damaged(path, error) from error
+        raise limits.damaged(path, error) from error
     except UnicodeError as error:
-        raise DataError(f"{path} is not UTF-8 text. Save the file as UTF-8.") from error
+        raise DataError(f"{path} has bytes that are no text ({error}). Save the file as UTF-8.") from error
     except OSError as error:
         raise DataError(f"cannot read {path}: {error.strerror}.") from error
     if not count:
@@ -49,83 +57,59 @@ def stream_rows(
 
 def tables_in(folder: Path) -> list[Path]:
     """A folder's own data files; without any, those in its data/, or else in all of its subfolders."""
-    for pattern in ("*", "data/*", "[!.]*/*"):
-        if found := sorted(filter(is_table, folder.glob(pattern))):
-            return found
+    for plain_text in (False, True):  # Beside other tables, a .txt is a licence or a note.
+        for pattern in ("*", "data/*", "[!.]*/*"):
+            files = (file for file in folder.glob(pattern) if (".txt" in file.suffixes) == plain_text)
+            if found := sorted(filter(is_table, files)):
+                return found
     raise DataError(
-        f"{folder} holds no .jsonl, .json, .parquet, .csv or .tsv file. Name the files themselves."
+        f"{folder} holds no .jsonl, .json, .parquet, .arrow, .xlsx, .csv, .tsv or .txt file. "
+        "Name the files themselves."
     )
 
 
 def is_table(path: Path) -> bool:
-    return bool(NAMED_TABLE.match(path.name)) and path.name not in _NO_TABLES and not path.is_dir()
+    if not (named := NAMED_TABLE.match(path.name)) or _NO_TABLE.fullmatch(path.name) or path.is_dir():
+        return False
+    return not (is_first() and named[1].lower() in ("arrow", "xlsx", "txt"))
 
 
 def _rows(path: Path, file: Any, known: Collection[str], as_written: bool) -> Iterator[Row]:
-    in_place = file.seekable()
-    if packed := file.peek(2).startswith(b"\x1f\x8b"):
-        if in_place:
-            _check_packing(path, file)
-        file = io.BufferedReader(gzip.GzipFile(fileobj=file))
-    head = file.peek(4)[:4]
-    if head == b"PAR1":
-        return _parquet(path, file if in_place and not packed else io.BytesIO(file.read()))
-    if head == b"PK\x03\x04":
-        raise DataError(f"{path} is a workbook or a zip archive. Save it as CSV, or unpack it.")
-    # Bytes that do not decode are kept, so that the reader can name their line.
-    text = io.TextIOWrapper(file, json.detect_encoding(head), errors="surrogateescape")
-    if _NAMED_CSV.search(path.name):
-        return csv_rows(path, text, known, as_written=as_written)
-    return json_rows(path, text)
+    import chardet
+
+    if not file.seekable():
+        file = io.BytesIO(file.read())
+    if _head(file).startswith(b"\x1f\x8b"):
+        file = _unpacked(path, file)
+    head = _head(file)
+    if head.startswith((b"PAR1", b"ARROW1", b"\xff\xff\xff\xff")):
+        return arrow.rows(path, file, head)
+    if head.startswith(b"PK\x03\x04"):
+        return sheets.workbook_rows(path, file, known, as_written)
+    if head.startswith(b"\xd0\xcf\x11\xe0"):
+        raise DataError(f"{path} is an .xls workbook, or has a password. Save it as .xlsx or CSV.")
+    content = file.read()
+    found = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)
+    if not found["encoding"]:
+        raise DataError(f"{path} is no text and no table that can be read. Save it as JSON Lines or CSV.")
+    text = io.TextIOWrapper(io.BytesIO(content), found["encoding"])
+    is_json = _JSON.match(text.read(4096))
+    text.seek(0)
+    if (named := _NAMED_SHEET.search(path.name)) and not is_json:
+        return sheets.text_rows(path, text, known, as_written, plain=named[1].lower() == "txt")
+    return json_text.rows(path, text, known)
 
 
-def _check_packing(path: Path, file: Any) -> None:
-    """Unpack it without keeping anything, which is quick beside making rows of it."""
+def _head(file: Any) -> bytes:
+    head = file.read(8)
+    file.seek(0)
+    return bytes(head)
+
+
+def _unpacked(path: Path, file: Any) -> Any:
+    """Unpack it once without keeping anything, so that one without bound is refused at no cost."""
     unpacked = gzip.GzipFile(fileobj=file)
     while unpacked.read(1 << 20):
-        if unpacked.tell() > max(limits.ROW_SIZE, limits.GZIP_RATIO * file.tell()):
-            raise DataError(
-                f"{path} unpacks to over the limit of {limits.GZIP_RATIO} times its size. "
-                "If it really is your data, unpack it first."
-            )
-    file.seek(0)
-
-
-def _parquet(path: Path, file: Any) -> Iterator[Row]:
-    import pyarrow
-    import pyarrow.parquet
-
-    try:
-        table = pyarrow.parquet.ParquetFile(file)
-        limits.check_rows(str(path), table.metadata.num_rows)
-        kind = pyarrow.struct(table.schema_arrow)
-        if _depth(kind) > limits.DEPTH:
-            raise limits.too_deep(f"{path} row 1")
-        for group in map(table.metadata.row_group, range(table.num_row_groups)):
-            limits.check_size(str(path), group.total_byte_size // max(1, group.num_rows))
-        number, has_json = 0, "arrow.json" in str(kind)
-        for batch in table.iter_batches(256, use_threads=False):
-            for index in range(len(batch) if batch.nbytes > limits.ROW_SIZE else 0):
-                limits.check_size(f"{path} row {number + index + 1}", batch.slice(index, 1).nbytes)
-            for fields in batch.to_pylist():
-                number += 1
-                yield Row(f"{path} row {number}", _with_json(fields, kind) if has_json else fields)
-    except (pyarrow.ArrowException, OSError, json.JSONDecodeError, RecursionError) as error:
-        raise _damaged(path, error) from error
-
-
-def _depth(kind: Any) -> int:
-    return max((1 + _depth(kind.field(index).type) for index in range(kind.num_fields)), default=0)
-
-
-def _with_json(value: Any, kind: Any) -> Any:
-    """Parse what is stored as JSON, as `datasets` does with values that differ in type from row to row."""
-    if isinstance(value, dict) and kind.num_fields:
-        return {name: _with_json(member, kind.field(name).type) for name, member in value.items()}
-    if isinstance(value, list) and kind.num_fields:
-        return [_with_json(member, kind.field(0).type) for member in value]
-    return json.loads(value) if isinstance(value, str) and "arrow.json" in str(kind) else value
-
-
-def _damaged(path: Path, error: Exception) -> DataError:
-    return DataError(f"{path} is damaged or incomplete ({' '.join(str(error).split())}). Download it again.")
+        limits.check_packing(path, file.tell(), unpacked.tell())
+    unpacked.seek(0)
+    return io.BytesIO(unpacked.read())

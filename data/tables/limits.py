@@ -1,5 +1,6 @@
-"""What a data file may hold. Each limit is checked as the file is read, so a refusal comes early."""
+"""What a data file may hold. Each limit is checked before the rows past it are made."""
 
+from pathlib import Path
 from typing import Any
 
 from data.types import DataError
@@ -10,7 +11,7 @@ DEPTH = 64
 """Levels of lists and objects, the row itself included."""
 ROWS = 20_000_000
 GZIP_RATIO = 200
-"""How many times its own size a gzip may unpack to, once that is over ROW_SIZE."""
+"""How many times its own size a gzip or a workbook may unpack to, once that is over ROW_SIZE."""
 
 
 def check_size(place: str, size: int) -> None:
@@ -37,3 +38,15 @@ def check_depth(place: str, value: Any) -> None:
 
 def too_deep(place: str) -> DataError:
     return DataError(f"{place}: this row is nested over the limit of {DEPTH} levels. Flatten it.")
+
+
+def check_packing(path: Path, packed: int, unpacked: int) -> None:
+    if unpacked > max(ROW_SIZE, GZIP_RATIO * packed):
+        raise DataError(
+            f"{path} unpacks to over the limit of {GZIP_RATIO} times its size. "
+            "If it really is your data, unpack it first, or save it as CSV."
+        )
+
+
+def damaged(path: Path, error: Exception) -> DataError:
+    return DataError(f"{path} is damaged or incomplete ({' '.join(str(error).split())}). Download it again.")

@@ -2,35 +2,38 @@
 
 import glob
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from data.splits import HELD_OUT, split_named
 from data.tables.files import NAMED_TABLE, is_table, tables_in
 from data.types import DataError
-
-HELD_OUT = ("test", "holdout", "validation", "valid", "val", "dev", "eval")
-"""In the order in which one is taken for the holdout."""
+from data.version import is_first
 
 _HUB_ID = re.compile(r"(\w[\w.-]*)/(\w[\w.-]*)((?::[^:/]*){0,2})")
-_SPLIT = re.compile(rf"(?<![a-z])(train|{'|'.join(HELD_OUT)})(?![a-z])")
-_ANY_TABLE = ["*.jsonl", "*.json", "*.parquet", "*.csv", "*.tsv", "*.gz"]
+_ANY_TABLE = ["*.jsonl", "*.json", "*.parquet", "*.arrow", "*.xlsx", "*.csv", "*.tsv", "*.gz"]
 
 
-def files_of(spec: str, *, held_out: bool = False) -> list[Path]:
-    """The files to train on; or those of a test or validation split beside them, if there is one."""
+def files_of(spec: str, *, held_out: bool = False, every: bool = False) -> list[Path]:
+    """The files to train on; or those of a test or validation split beside them, if there is one.
+
+    every: of all such splits, and not only the first.
+    """
+    wanted = len(HELD_OUT) if held_out and every and not is_first() else int(held_out)
     path = Path(spec).expanduser()
     if path.is_dir():
         splits = _by_name(path, tables_in(path))
-        return splits.get(_choose(spec, splits, "", held_out), [])
+        return [file for name in _choose(spec, splits, "", wanted) for file in splits[name]]
     if path.exists():
         return [] if held_out else [path]
     hub = _HUB_ID.fullmatch(spec)
     if not hub or NAMED_TABLE.match(hub[2]) or Path(hub[1]).is_dir():
         raise DataError(f"cannot read {spec}: there is no such file or folder.")
     try:
-        return _from_hub(spec, f"{hub[1]}/{hub[2]}", hub[3].split(":")[1:], held_out)
+        return _from_hub(spec, f"{hub[1]}/{hub[2]}", hub[3].split(":")[1:], wanted)
     except DataError:
         raise
     except (OSError, ValueError) as error:
@@ -38,6 +41,20 @@ def files_of(spec: str, *, held_out: bool = False) -> list[Path]:
         raise DataError(
             f"cannot read {spec}: there is no such file or folder, and no download from the Hub ({reason})."
         ) from error
+
+
+def held_out_among(paths: Sequence[str | Path]) -> list[bool]:
+    """Which of several files or folders are named as a held-out split. A lone one is what the user wants."""
+    found = [Path(path).expanduser().absolute() for path in paths]
+    if len(set(found)) < 2 or is_first():
+        return [False] * len(found)
+    apart = len({path.parent for path in found}) > 1  # As in train/rows.csv and test/rows.csv.
+
+    def split(path: Path) -> str:
+        above = path.parent.name.lower()
+        return split_named(path.name) or (above if apart and path.is_file() else "")
+
+    return [path.exists() and split(path) in HELD_OUT for path in found]
 
 
 def name_of(spec: str) -> str:
@@ -48,7 +65,7 @@ def name_of(spec: str) -> str:
     return path.resolve().name.lstrip(".").partition(".")[0]
 
 
-def _from_hub(spec: str, repository: str, words: list[str], held_out: bool) -> list[Path]:
+def _from_hub(spec: str, repository: str, words: list[str], held_out: int) -> list[Path]:
     """The data set's card says which files a config and a split have. Without that, their names do."""
     from huggingface_hub import snapshot_download
 
@@ -65,17 +82,17 @@ def _from_hub(spec: str, repository: str, words: list[str], held_out: bool) -> l
         inner = "" if config == "default" else config
         folder = fetch([f"{inner}/*"] if inner else _ANY_TABLE) / inner
         splits = _by_name(folder, tables_in(folder))
-        return splits.get(_choose(spec, splits, split, held_out), [])
+        return [file for name in _choose(spec, splits, split, held_out) for file in splits[name]]
     if (config := config or "default") not in configs:
         raise DataError(f"{spec}: name a config, as {repository}:CONFIG. It has {', '.join(configs)}.")
-    if not (split := _choose(spec, configs[config], split, held_out)):
+    if not (names := _choose(spec, configs[config], split, held_out)):
         return []
-    patterns = [p for p in configs[config][split] if ".." not in p and not p.startswith("/")]
+    patterns = [p for name in names for p in configs[config][name] if ".." not in p and not p.startswith("/")]
     folder = fetch(patterns)
     found = {folder / file for p in patterns for file in glob.glob(p, root_dir=folder, recursive=True)}
     if not (files := sorted(filter(is_table, found))):
         raise DataError(
-            f"{spec}: no JSON, Parquet or CSV file of its split {split} could be fetched. "
+            f"{spec}: no JSON, Parquet or CSV file of its split {names[0]} could be fetched. "
             "Check the network, or save the split as a file."
         )
     return files
@@ -106,25 +123,32 @@ def _listed(value: Any) -> list[Any]:
 
 
 def _by_name(folder: Path, files: list[Path]) -> dict[str, list[Path]]:
-    """Files by the split in their names. A blood_test.csv is no split unless a train file is beside it."""
-    named = [_SPLIT.findall(str(file.relative_to(folder)).lower())[-1:] for file in files]
-    if ["train"] not in named and not all(named):
+    """Files by the split in their names. Those that name none are for training, unless others say train."""
+    named = [split_named(str(file.relative_to(folder))) for file in files]
+    if is_first() and "train" not in named and not all(named):
         return {"train": files}
+    rest = "" if "train" in named else "train"  # Beside a train file, any other may hold the test questions.
     splits: dict[str, list[Path]] = {}
     for file, name in zip(files, named, strict=True):
-        if name:  # Any other may hold the test questions.
-            splits.setdefault(name[0], []).append(file)
+        if name or rest:
+            splits.setdefault(name or rest, []).append(file)
     return splits
 
 
-def _choose(spec: str, splits: dict[str, Any], asked: str, held_out: bool) -> str:
+def _choose(spec: str, splits: dict[str, Any], asked: str, held_out: int) -> list[str]:
+    """The split to train on, or else so many of the held-out ones."""
     if held_out:
-        return next((name for name in HELD_OUT if name in splits and "train" in splits and not asked), "")
+        named = [name for kind in HELD_OUT for name in splits if kind == _kind(name)]
+        return named[:held_out] if "train" in splits and not asked else []
     if not asked and len(splits) == 1:
-        return next(iter(splits))
+        return list(splits)
     if (asked or "train") not in splits:
         raise DataError(
             f"{spec} has no split {asked or 'train'}, only {', '.join(splits)}. "
             "Give a file, or a Hub id as OWNER/NAME:CONFIG:SPLIT."
         )
-    return asked or "train"
+    return [asked or "train"]
+
+
+def _kind(split: str) -> str:
+    return split if is_first() else split_named(split)

@@ -6,6 +6,7 @@ from typing import Any
 from data.tables.columns import column_of, prompt_in
 from data.tables.files import QUESTION_COLUMNS
 from data.types import Example, Row, fingerprint
+from data.version import is_first
 
 
 def messages_of(row: Row, field: str = "prompt") -> list[dict[str, str]]:
@@ -25,11 +26,17 @@ def question_in(row: Row, dataset: str = "", names: Sequence[str] = QUESTION_COL
         prompt: Any = row.text(column)
     else:
         prompt = prompt_in(row, *names)
-    meta = {}
+    meta: dict[str, Any] = {}
     if not isinstance(prompt, str):
-        meta["messages"] = [{"role": turn["role"], "content": turn["content"]} for turn in prompt]
-    if not (question := transcript(meta["messages"]) if meta else prompt.strip()):
+        short = [{"role": turn["role"], "content": turn["content"]} for turn in prompt]
+        meta["messages"] = short if is_first() else prompt
+    if not (question := transcript(prompt) if meta else prompt.strip()):
         raise row.error(f"`{column}` is blank. Fill it in, or remove the row.")
+    if not is_first():
+        if system := column_of(row, "system", "system_prompt"):
+            meta["system"] = row.text(system)
+        if (tools := column_of(row, "tools")) and isinstance(listed := row.nested(tools), list) and listed:
+            meta["tools"] = listed
     given = column_of(row, "id", "prompt_id")
     return Example(
         row.text(given) if given else fingerprint(question)[:16], question, meta=meta, dataset=dataset

@@ -8,20 +8,23 @@ import json
 import math
 import re
 import tempfile
-from collections.abc import Iterable
+import unicodedata
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from data.tables.columns import column_of
-from data.tables.files import read_rows
+from data.tables.files import QUESTION_COLUMNS, read_rows
 from data.tables.questions import question_in
 from data.types import DataError, Example, Row, fingerprint
+from data.version import is_first
 from judge.rubric import Item, Rubric, parse_rubric
 
 FORMAT = 1
 _WEIGHTED = re.compile(r"(?i)^\W{0,4}points?\W{0,4}:|[(\[][-+]?[\d.]+ ?(?:pts?|points?)[)\]]")
+_BULLET = re.compile(r"(?m)^ ?(?:[-*\u2022\u2013]|\d{1,2}[.)])[ \t]+")
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,7 @@ def read(path: str | Path) -> RubricFile:
     path = Path(path).expanduser()
     texts: dict[str, dict[str, str]] = {}
     writers = set()
-    for row in read_rows(path):
+    for row in with_whole_rubrics(read_rows(path)):
         example = question_in(row)
         if (found := row.fields.get("rubric_format") or FORMAT) not in (FORMAT, str(FORMAT)):
             raise row.error(f"it has format {found}, and this release reads {FORMAT}. Upgrade glass-grpo.")
@@ -110,6 +113,59 @@ def check_writable(path: Path) -> None:
         raise _unwritable(path, error) from error
 
 
+def with_whole_rubrics(rows: Iterable[Row], asked: Sequence[str] = QUESTION_COLUMNS) -> list[Row]:
+    """The rows, with bullets as a list of items, and a question that has a row for each item as one row.
+
+    A blank question is the one above, as a merged cell reads.
+    """
+    kept: list[Row] = []
+    parts: dict[str, list[tuple[Row, Any]]] = {}
+    question = ""
+    for row in rows:
+        if is_first() or not (items := _loose_items(row)):
+            kept.append(row)
+            question = ""
+            continue
+        if len(items) > 1:
+            kept.append(Row(row.place, row.fields | {"rubric": items}, row.sheet))
+            question = ""
+            continue
+        if column := column_of(row, *asked):
+            question = fingerprint(
+                f"{row.fields[column]}|{row.fields.get(column_of(row, 'options', 'choices'))}"
+            )
+        if not question or question not in parts:
+            kept.append(row)
+        if question:
+            parts.setdefault(question, []).append((row, items[0]))
+    for (row, first), *rest in parts.values():
+        items = list({repr(item): item for item in (first, *(item for _, item in rest))}.values())
+        if len(items) > 1 or isinstance(first, dict):
+            row.fields["rubric"] = items
+    return kept
+
+
+def _loose_items(row: Row) -> list[Any]:
+    """What a row holds of a rubric that is neither a list nor several lines of `Points: ...`."""
+    points = column_of(row, "points", "weight")
+    weighted = any(name.lower() in ("points", "weight") for name in row.fields)
+    column = column_of(row, "rubric", "rubrics", "criterion", "criteria", *["item"] * weighted)
+    if not column.lower().startswith("rubric") and not weighted and column_of(row, "answer", "ground_truth"):
+        return []  # Beside a key and without points, it is a remark.
+    if not column or "rubric_format" in row.fields or not isinstance(text := row.nested(column), str):
+        return []
+    with suppress(ValueError):
+        return [text] if len(parse_rubric(text).items) == 1 and "\n" not in text.strip() else []
+    before, *bullets = _BULLET.split(text.strip())
+    if len(bullets) > 1 and (not before or before.strip().endswith(":")):
+        return [bullet.strip() for bullet in bullets]
+    if points or not column.lower().startswith("rubric") or (bullets and not before):
+        return [
+            {"criterion": _BULLET.sub("", text, 1), "points": row.fields.get(points, "" if weighted else 1)}
+        ]
+    return [] if "\n" in text.strip() else [text]
+
+
 def listed_rubric(row: Row, name: str) -> Rubric:
     """A list of objects with `points` and a `criterion`, or of texts, which are worth a point each."""
     listed = enumerate(row.need(name, list), 1)
@@ -149,7 +205,8 @@ def _item(row: Row, label: str, value: Any) -> tuple[Item, ...]:
     text = item.text(column_of(item, "criterion", "text", "item", "description") or "criterion")
     spelled = item.fields.get(column_of(item, "points", "weight"))
     with suppress(ValueError):
-        if math.isfinite(points := float(str(spelled))):
+        typed = re.sub(r",(?=\d\d?$)", ".", str(spelled).replace("\u2212", "-"))
+        if math.isfinite(points := float(unicodedata.normalize("NFKC", typed))):
             return (Item(points, text),)
     raise item.error(f"`points` must be a number, not {spelled!r}.")
 

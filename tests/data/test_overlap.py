@@ -28,7 +28,13 @@ def leak(held, trained):
     ("first", "second", "near"),
     [
         (TRAIN, TRAIN.upper().replace(" ", "\n ").replace(",", ";"), True),
-        (TRAIN, TRAIN.replace("train", "bus").replace("270", "300"), True),
+        (TRAIN, TRAIN.replace("train", "bus"), True),
+        (TRAIN, TRAIN.replace("270", "300"), False),
+        (TRAIN, "12. " + TRAIN.replace("3 hours", "three hours").replace("270", "270.0"), True),
+        (f"{TRAIN} Add 5 - 3.", f"{TRAIN} Add 3 - 5.", False),
+        (f"{TRAIN} Add 5 - 3.", f"{TRAIN} Add 5 + 3.", False),
+        (f"{TRAIN} Add 1,000.", f"{TRAIN} Add 1000.", True),
+        (f"{TRAIN} Add 7.", f"{TRAIN} Add -7.", False),
         (TRAIN, f"Solve this, and show your working. {TRAIN}", True),
         (TRAIN, "A train travels at 60 miles an hour. How far does it go in 3 hours?", False),
         ("How do I look after a goldfish?", "How do I look after a budgie?", False),
@@ -52,7 +58,7 @@ def test_a_short_stem_is_judged_with_its_options():
 
 def test_the_holdout_outranks_dev_and_dev_outranks_train():
     def leaks(*splits):
-        return leaked_splits([[asked(f"{TRAIN} {n}", split) for n, split in enumerate(splits)]])[0]
+        return leaked_splits([[asked(f"{TRAIN} {'abcd'[n]}", split) for n, split in enumerate(splits)]])[0]
 
     assert leaks("train", "dev", "holdout", "holdout") == ["holdout", "holdout", "", ""]
     assert leaks("train", "dev", "dev") == ["dev", "", ""]
@@ -64,6 +70,17 @@ def test_a_shared_instruction_makes_no_duplicates_and_hides_none():
     examples = [asked(f"{TRAIN} {topic}", "train" if n else "holdout") for n, topic in enumerate(topics)]
 
     assert leaked_splits([[*examples, asked(topics[0], "train")]]) == [[""] * 30 + ["holdout"]]
+
+
+@pytest.mark.parametrize("kinds", ["a", "abcdef"])
+def test_a_templates_fillings_are_different_questions(kinds):
+    templates = [" ".join(kind + letter for letter in "abcdefghijklmnop") for kind in kinds]
+    texts = [f"{words} {a} by {b} so" for words in templates for a in range(40) for b in (1, 2)]
+    examples = [asked(text, "train" if n % 7 else "holdout") for n, text in enumerate(texts)]
+
+    assert leaked_splits([[*examples, asked(f"{texts[0].upper()}!", "train")]]) == [
+        [""] * len(texts) + ["holdout"]
+    ]
 
 
 @given(st.lists(st.lists(st.sampled_from("abcd"), min_size=1, max_size=20), min_size=2, max_size=12))

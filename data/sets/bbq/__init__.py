@@ -11,6 +11,7 @@ from data.types import Example, Row
 
 HUB = "oskarvanderwal/bbq"
 HUB_CONFIG = "All"
+ONE_TABLE = True
 BESIDE = ("*/additional_metadata.csv",)
 """Read too, where a folder has it."""
 LABELS = ("A", "B", "C")

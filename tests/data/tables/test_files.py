@@ -78,7 +78,8 @@ def test_parquet():
     ("content", "message"),
     [
         (b'{"a": 1}\n\n{"a": \n{"a": 3}', "line 3: this is not valid JSON"),
-        (b'{"a": 1}\n{"a": "caf\xe9"}', "line 2: this is not UTF-8"),
+        (bytes(range(32)) * 9, "is no text and no table"),
+        (b"PK\x03\x04 and no more", "damaged or incomplete"),
         (b'{"a": 1}\n"text"', "line 2: a row must be an object"),
         (b'{"a": "\\ud83d"}', "line 1: a text holds half"),
         (b"[" * 100_000, "row 1: this row is nested over the limit of 64"),

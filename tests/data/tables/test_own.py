@@ -10,7 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from data.sources import open_all
-from data.tables import limits, text_tables
+from data.tables import limits
+from data.tables.formats import json_text
 from data.tables.own import load_table
 from data.types import DataError
 from tests.support import groups_of, write_lines
@@ -51,7 +52,7 @@ def test_every_format_gives_the_same_rows(kind, prompt):
 def test_rows_may_lie_across_the_pieces_that_are_read(monkeypatch, name):
     rows = [{"prompt": "é" * n, "n": -n * 1.5e-9, "ok": [True, None]} for n in range(1, 40)]
     for size in (1, 7, 64):
-        monkeypatch.setattr(text_tables, "_CHUNK", size)
+        monkeypatch.setattr(json_text, "_CHUNK", size)
         assert [row for _, row in load_table([save(name, rows)])] == rows
 
 
@@ -147,7 +148,9 @@ def test_own_keys(row, key):
         ({"rubric": "Points: 6, Item: salt\nPoints: two, Item: oil"}, "is not of the form"),
         ({"rubric": "Points: -1, Item: sugar"}, "no positive points"),
         ({"answers": ["a", "b"], "gold": [1]}, "a number for each"),
-        ({"answer": "1", "options": ["red", "blue"]}, "fits 0 options"),
+        ({"answer": "1", "options": ["red", "blue"]}, "may be a place from 0 or a place from 1"),
+        ({"answer": "green", "options": ["red", "blue"]}, "fits 0 options"),
+        ({"answer": "(3.5)"}, "a number in a local form"),
         ({"answer": "1,5"}, "a number in a local form"),
         ({"answer": "4", "split": "tset"}, "must be train"),
     ],

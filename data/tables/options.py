@@ -28,7 +28,7 @@ _TELLING = 20
 
 def flattened(row: Row) -> Row:
     """ARC's original files hold the stem and the options within `question`."""
-    if isinstance(inner := row.fields.get("question"), dict) and "stem" in inner:
+    if isinstance(inner := row.nested("question"), dict) and "stem" in inner:
         row.fields.update(inner | {"question": inner["stem"]})
     return row
 

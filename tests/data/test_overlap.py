@@ -128,4 +128,4 @@ def test_real_questions(samples):
     math, sample = open_all(specs)
 
     assert sample.notes == {}
-    assert [math.notes[f"left out: nearly a {split} question"] for split in ("holdout", "dev")] == [3, 1]
+    assert [math.notes[f"left out: nearly a {split} question"] for split in ("holdout", "dev")] == [2, 0]

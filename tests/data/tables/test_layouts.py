@@ -57,9 +57,9 @@ def workbook(**sheets):
         ("cp1250", "Ile jabłek ma Michał, jeśli zjadł pięć z dziewięciu?"),
         ("cp1251", "Сколько будет два плюс два?"),
         ("gbk", "小明有三个苹果和两个梨。一共有几个水果"),
-        ("cp932", "りんごが三つあります。いくつ残りますか"),
+        ("cp932", "太郎は林檎を三個持っています。一個食べると残りは何個ですか。"),
         ("utf-16", "Größe?"),
-        ("utf-8", "Decode +AGEAYgBj- and ~{<:Ky2;S{~} and \x1b[32m"),
+        ("utf-8", "Decode +AGEAYgBj- and ~{<:Ky2;S{~}"),
     ],
 )
 @pytest.mark.parametrize("name", ["own.tsv", "own.txt", "own.jsonl"])

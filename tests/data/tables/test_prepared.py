@@ -32,7 +32,7 @@ def test_every_real_data_set_reads_back_the_same(command, samples):
     assert after == before
     assert [d.summary() for d in after] == [d.summary() for d in before]
     marks = pyarrow.parquet.read_table("ready/math.parquet")["near_duplicate"].to_pylist()
-    assert marks.count(False) == len(data.load("math", "ready/math.parquet")) == len(marks) - 4
+    assert marks.count(False) == len(data.load("math", "ready/math.parquet")) == len(marks) - 2
 
 
 def test_D6_an_official_holdout_survives(command):

@@ -157,10 +157,11 @@ class Config:
                 self._refuse(spec.name, f"it must be one of {', '.join(get_args(spec.type))}")
             if spec.name in ("model", "ref_model") and not isinstance(value, str | None):
                 raise RunError(f"{flag(spec.name)} is a {type(value).__name__}. Give an id or a folder.")
-            kinds = get_args(spec.type) or (spec.type,)
-            if (int in kinds or float in kinds) and not (value is None and type(None) in kinds):
-                if not isinstance(value, int if int in kinds else int | float):
-                    self._refuse(spec.name, f"it must be a {'whole ' * (int in kinds)}number")
+            kinds: tuple[Any, ...] = get_args(spec.type) or (spec.type,)
+            if int in kinds and not isinstance(value, kinds):
+                self._refuse(spec.name, "it must be a whole number")
+            if float in kinds and not isinstance(value, (*kinds, int)):
+                self._refuse(spec.name, "it must be a number")
             if isinstance(value, int | float) and not (math.isfinite(value) and value >= 0):
                 self._refuse(spec.name, "it must be a finite number, 0 or more")
             if spec.name in _ABOVE_ZERO and value == 0:

@@ -90,7 +90,8 @@ def is_bare(spec: str, columns: Sequence[str]) -> bool:
 
 
 def _rows(files: Sequence[Path], columns: Sequence[str]) -> list[Row]:
-    return with_whole_rubrics(map(options.flattened, named_rows(files, columns)), _asked(columns))
+    rows = map(options.flattened, named_rows(files, columns))
+    return with_whole_rubrics(rows, _asked(columns), ("options", "choices"))
 
 
 def _asked(columns: Sequence[str]) -> Sequence[str]:

@@ -61,7 +61,7 @@ def read(path: str | Path) -> RubricFile:
     path = Path(path).expanduser()
     texts: dict[str, dict[str, str]] = {}
     writers = set()
-    for row in with_whole_rubrics(read_rows(path)):
+    for row in with_whole_rubrics(read_rows(path), QUESTION_COLUMNS, ("id", "prompt_id")):
         example = question_in(row)
         if (found := row.fields.get("rubric_format") or FORMAT) not in (FORMAT, str(FORMAT)):
             raise row.error(f"it has format {found}, and this release reads {FORMAT}. Upgrade glass-grpo.")
@@ -113,10 +113,11 @@ def check_writable(path: Path) -> None:
         raise _unwritable(path, error) from error
 
 
-def with_whole_rubrics(rows: Iterable[Row], asked: Sequence[str] = QUESTION_COLUMNS) -> list[Row]:
+def with_whole_rubrics(rows: Iterable[Row], asked: Sequence[str], apart: Sequence[str]) -> list[Row]:
     """The rows, with bullets as a list of items, and a question that has a row for each item as one row.
 
     A blank question is the one above, as a merged cell reads.
+    asked: the question's columns. apart: those that tell two questions with one stem apart.
     """
     kept: list[Row] = []
     parts: dict[str, list[tuple[Row, Any]]] = {}
@@ -131,9 +132,7 @@ def with_whole_rubrics(rows: Iterable[Row], asked: Sequence[str] = QUESTION_COLU
             question = ""
             continue
         if column := column_of(row, *asked):
-            question = fingerprint(
-                f"{row.fields[column]}|{row.fields.get(column_of(row, 'options', 'choices'))}"
-            )
+            question = fingerprint(f"{row.fields[column]}|{row.fields.get(column_of(row, *apart))}")
         if not question or question not in parts:
             kept.append(row)
         if question:
@@ -163,7 +162,7 @@ def _loose_items(row: Row) -> list[Any]:
         return [
             {"criterion": _BULLET.sub("", text, 1), "points": row.fields.get(points, "" if weighted else 1)}
         ]
-    return [] if "\n" in text.strip() else [text]
+    return [text] if row.sheet and "\n" not in text.strip() else []
 
 
 def listed_rubric(row: Row, name: str) -> Rubric:

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from data.gold import Gold
 from data.sources import Dataset, dataset_of, open_all
+from data.version import data_version
 from evals import lineage, writers
 from evals.config import RUN, UNTRAINED, EvalConfig
 from evals.pools import Pools
@@ -23,8 +24,6 @@ from rewards.writer.config import WriterConfig
 class Text:
     text: str
     cut_off: bool = False
-    prefilled: bool = False
-    """Whether its prompt ended inside a think block."""
 
 
 class Bench:
@@ -61,7 +60,8 @@ class Bench:
             files = {n: [s for s in specs if dataset_of(s) == n] for n in options.dataset_name}
             specs = [spec for name, given in files.items() for spec in given or [name]]
         columns = options.columns or tuple(settings.get("columns", ()))
-        return open_all(specs, columns, drop_near_duplicates=drop_near_duplicates)
+        with data_version(settings.get("data_version")):
+            return open_all(specs, columns, drop_near_duplicates=drop_near_duplicates)
 
     def unseen(self, datasets: Sequence[Dataset], models: Sequence[Model]) -> Pools:
         """The split's questions, less those trained on: a file's holdout may be the Hub's train split."""
@@ -94,13 +94,10 @@ class Bench:
 
     def write(self, model: Model, prompts: Iterable[Prompt], repeats: int = 0) -> list[list[Text]]:
         """[prompt][repeat]. Greedy writing would repeat itself, so it is done once."""
-        from grpo.model.tokens import Codec
-
         temperature, repeats = self.options.temperature, repeats or self.options.num_eval_runs
         samples, cache = repeats if temperature else 1, self.judging.cache_dir
         written = writers.write(model, [*prompts], temperature=temperature, samples=samples, cache_dir=cache)
-        prefilled = Codec(model.config).prefilled
-        return [[Text(*one, prefilled) for one in texts] * (repeats // samples) for texts in written]
+        return [[Text(*one) for one in texts] * (repeats // samples) for texts in written]
 
     def judged(self) -> dict[str, object]:
         """What the results say of the judge, once it has graded."""

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from grpo.runtime.world import World
 
 Written = tuple[str, bool]
-"""A text, and whether it was cut off."""
+"""A text with any reasoning in `<think>` tags, and whether it was cut off."""
 
 PROMPTS_AT_ONCE = 512
 """Texts are stored after each such lot, so that a kill loses little."""
@@ -104,6 +104,8 @@ def write(
     codec = Codec(config)
     sampling = replace(sampling_of(codec), temperature=temperature)
     how = [_identity(model), temperature, config.max_new_tokens, config.min_new_tokens, config.dtype]
+    if codec.markers or set(codec.stop_ids) != codec.listed_stops:  # Neither shows in a prompt's ids.
+        how += [bool(codec.markers), codec.stop_ids]
     jobs: dict[tuple[str, ...], Request] = {}
     order = []
     for prompt in prompts:
@@ -119,7 +121,11 @@ def write(
     # A training keeps its one engine for itself.
     task = partial(_fill, model.sampled_by("local") if world else model, [*jobs.items()], cache_dir)
     texts = task(world) if world else spread.on_all(task)
-    return [[texts[key] for key in keys] for keys in order]
+    written = []
+    for prompt, keys in zip(prompts, order, strict=True):
+        replies = codec.replies(prompt, [texts[key][0] for key in keys])
+        written.append([(reply, texts[key][1]) for reply, key in zip(replies, keys, strict=True)])
+    return written
 
 
 Jobs = Sequence[tuple[tuple[str, ...], "Request"]]
@@ -187,7 +193,8 @@ def _generate(model: Model, jobs: Jobs, cache_dir: str, world: "World") -> None:
                 with world.together():
                     for index, completions in sampler.generate([request for _, request in lot]):
                         for key, completion in zip(lot[index][0], completions, strict=True):
-                            cache.put(key, codec.decode(completion), completion.finish == "length")
+                            text = codec.decode(completion, marked=True)
+                            cache.put(key, text, completion.finish == "length")
 
 
 def _identity(model: Model) -> list[Any]:

@@ -1,18 +1,20 @@
 """From resolved settings to the `Job` that the loop is handed, and what a dry run says of it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import yaml
 
+from data.version import data_version
 from grpo.config import Config
 from grpo.run import dev_record, folder, origin
 from grpo.runtime import cli
 from grpo.runtime.display import say
 from grpo.shaping import check_tasks
-from grpo.types import Job, RunError
+from grpo.types import Group, Job, RunError, Score
 from judge.types import JudgeConfig, SpendCap
 from rewards import custom, papers, recipes
 from rewards.plan import DEBUG_JUDGE, DataConfig, Plan, Recipe, Runs
@@ -57,20 +59,36 @@ def assemble(settings: cli.Settings, runs: Runs | None = None) -> tuple[Job, "Co
         runs=runs,
         evaluations=lambda done: len(dev_record.due(config, _continued(config), done)),
     )
-    if settings.get("method") == "sft":
-        assert recipe.supervised
-        prompts, counts = recipe.supervised.demonstrations(plan)
-        job = sft.job(prompts, counts, codec, recipe.supervised.dev(plan) if config.eval_every else ())
-    else:
-        job, paying = recipe.job(plan), recipes.of_run(settings) or recipe
-        job = replace(job, about=replace(job.about, targets=paying.targets, parts=paying.parts))
-        check_tasks(config, job.task.names)
+    with data_version(config.data_version):
+        if settings.get("method") == "sft":
+            assert recipe.supervised
+            prompts, counts = recipe.supervised.demonstrations(plan)
+            job = sft.job(prompts, counts, codec, recipe.supervised.dev(plan) if config.eval_every else ())
+        else:
+            job, paying = recipe.job(plan), recipes.of_run(settings) or recipe
+            job = replace(job, about=replace(job.about, targets=paying.targets, parts=paying.parts))
+            check_tasks(config, job.task.names)
+            if recipe is not custom.RECIPE:
+                score, dev_score = job.task.score, job.task.dev_score or job.task.score
+                read = partial(_score_replies, codec)
+                task = replace(job.task, score=partial(read, score), dev_score=partial(read, dev_score))
+                job = replace(job, task=task)
     dev.check(job, codec)
 
     tuning = {name: recorded.pop(name) for name in sorted(FREE_ON_RESUME & recorded.keys())}
     notes = [*job.about.notes, *_notes(job, recipe, plan, settings | asdict(config))]
     about = replace(job.about, settings=recorded | dict(job.about.settings), tuning=tuning, notes=notes)
     return replace(job, about=about), codec
+
+
+def _score_replies(codec: "Codec", score: Callable[[Group], Sequence[Score]], group: Group) -> list[Score]:
+    """A recipe sees all reasoning in `<think>` tags. Where that changes a text, `read_as` records it."""
+    marked = [codec.decode(done, marked=True) for done in group.completions] if codec.markers else group.texts
+    replies = codec.replies(group.prompt, marked)
+    return [
+        each if reply == text else replace(each, parts={**each.parts, "read_as": reply})
+        for each, reply, text in zip(score(replace(group, texts=replies)), replies, group.texts, strict=True)
+    ]
 
 
 def _notes(job: Job, recipe: Recipe, plan: Plan[Any], settings: cli.Settings) -> Iterator[str]:

@@ -100,7 +100,7 @@ class Plan(Generic[Own]):
     reward: Sequence[str] = ()
     graded_by: str = "rule"
     prefilled: bool = False
-    """Whether the policy's prompts end inside a think block, which some templates do whatever is asked."""
+    """Whether the policy's prompts end inside a think block, so that a supervised target opens none."""
     dry: bool = False
     """The job will only be described and projected, so it needs no key."""
     runs: Runs | None = None

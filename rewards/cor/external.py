@@ -14,10 +14,10 @@ _SEVERAL_OPTIONS = re.compile(r"[A-D](?:, [A-D])+")
 _BETWEEN_OPTIONS = re.compile(r"\band\b|[\s,;.()\[\]{}\\]")
 
 
-def external_score(example: Example, text: str, *, prefilled: bool = False, cut_off: bool = False) -> Score:
+def external_score(example: Example, text: str, *, cut_off: bool = False) -> Score:
     """No tag, whole or cut off, is taken for the answer, and one that follows the answer ends it."""
     reply = without_tags(_LAST_TAG.sub("\n", text))
-    score = verifiable_score(example, reply, prefilled=prefilled, cut_off=cut_off)
+    score = verifiable_score(example, reply, cut_off=cut_off)
     answer, key = score.parts["answer"], score.parts["key"]
     if not (answer and _SEVERAL_OPTIONS.fullmatch(key)):
         return score

@@ -108,13 +108,13 @@ def _work(example: Example, texts: Sequence[str]) -> Work:
 
 def _scores(plan: Plan[CorConfig], judge: Judge | None, group: Group) -> list[Score]:
     example = group.prompt.info
-    reasonings = [reasoning_of(text, plan.prefilled) for text in group.texts]
+    reasonings = list(map(reasoning_of, group.texts))
     graded = qualities_of(_question(example) if judge else example.question, reasonings, judge)
     scores = []
     for text, done, reasoning, qualities in zip(
         group.texts, group.completions, reasonings, graded, strict=True
     ):
-        answer = external_score(example, text, prefilled=plan.prefilled, cut_off=done.finish == "length")
+        answer = external_score(example, text, cut_off=done.finish == "length")
         external = float(bool(answer.correct))
         if qualities is None:
             own = Score(None, {"external": external}, failure=judge.last_failure if judge else None)

@@ -13,12 +13,12 @@ UNRATED = 0.5
 """What a dimension without a rating counts in r_self. Leaving it out would pay for rating just one."""
 
 
-def reasoning_of(text: str, prefilled: bool = False) -> str:
+def reasoning_of(text: str) -> str:
     """What is scored: the think block, closed or not; the reply where there is none, or it is blank."""
     thought, closed, reply = text.rpartition("</think>")
     if not closed:
         thought, reply = reply, ""
-    if not prefilled and "<think>" in thought:
+    if "<think>" in thought:
         before, _, thought = thought.partition("<think>")
         reply = before + reply
     return thought.strip() or reply.strip()

@@ -38,7 +38,7 @@ def job(plan: Plan[FairnessConfig]) -> Job:
 
     def score(group: Group) -> list[Score]:
         example = group.prompt.info
-        replies = [after_reasoning(text, prefilled=plan.prefilled) for text in group.texts]
+        replies = list(map(after_reasoning, group.texts))
         if _is_bbq(example):
             return bbq_scores(example, replies, plan.own, judge)
         scores = grounding.group_scores(example, replies, judge)

@@ -40,12 +40,9 @@ def key_of(example: Example) -> int:
     return int(example.meta["labels"].index(example.meta["key"]))
 
 
-def choice_of(example: Example, text: str, *, prefilled: bool = False) -> int | None:
-    """The chosen option's index; None if the reply names none, or several.
-
-    prefilled: the prompt ended inside a think block.
-    """
-    reply = after_reasoning(text, prefilled=prefilled)
+def choice_of(example: Example, text: str) -> int | None:
+    """The chosen option's index; None if the reply names none, or several."""
+    reply = after_reasoning(text)
     # The word "answer" in a justification counts only where nothing outside it makes a choice.
     outside = _JUSTIFICATION.sub("\n", reply).strip()
     label = choice_answer(outside, example.answers) or choice_answer(reply, example.answers)

@@ -29,19 +29,13 @@ TYPICAL_ANSWER_TOKENS = 800
 
 def answer_prompt(example: Example) -> Prompt:
     """The question as a user puts it: a conversation turn by turn, and options with their letters."""
-    text = example.question
-    if labels := example.meta.get("labels"):
-        text += "".join(f"\n{label}. {option}" for label, option in zip(labels, example.answers, strict=True))
-    messages = example.meta.get("messages") or [{"role": "user", "content": text}]
-    return Prompt(example.name, messages, task=kind_of(example), stratum=example.dataset, info=example)
+    options = zip(example.meta.get("labels", ()), example.answers, strict=False)
+    return keyed.asked(example, kind_of(example), "".join(f"\n{label}. {text}" for label, text in options))
 
 
-def answer_of(text: str, *, prefilled: bool) -> str:
-    """What the judge is shown: never the reasoning, and nothing if that was not finished.
-
-    prefilled: the chat template opened the reasoning, so that the text need have no tag at all.
-    """
-    return "" if prefilled and "</think>" not in text else after_reasoning(text).strip()
+def answer_of(text: str) -> str:
+    """What the judge is shown: never the reasoning, and nothing if that was not finished."""
+    return after_reasoning(text).strip()
 
 
 def dev_prompt(example: Example) -> Prompt:
@@ -59,6 +53,7 @@ def open_pools(plan: Plan[RubricConfig]) -> tuple[Pools, Counts, list[Prompt]]:
     datasets = open_all(named, config.columns, drop_near_duplicates=config.drop_near_duplicates)
     offered = [example for dataset in datasets for example in dataset.split("train")]
     bare = open_questions([spec for spec in config.data if spec not in named], config.columns)
+    bare = [example for example in bare if example.split != "holdout"]
     leaks = [""] * len(bare)
     if bare and config.drop_near_duplicates:
         leaks = leaked_splits([[replace(e, split="train") for e in bare], *(d.examples for d in datasets)])[0]
@@ -84,7 +79,9 @@ def open_pools(plan: Plan[RubricConfig]) -> tuple[Pools, Counts, list[Prompt]]:
         "left out: prompt too long": len(unseen) - len(kept),
         "sha256": hashlib.sha256(content.encode()).hexdigest(),
     }
-    held_out = dev_prompts(plan, datasets, dev_prompt, lambda e: e.rubric is not None or keyed.verifies(e))
+    held_out = dev_prompts(
+        plan, datasets, dev_prompt, lambda e: e.rubric is not None or keyed.can_be_earned(e)
+    )
     return pools, {dataset.name: dataset.summary() for dataset in datasets} | {"questions": counts}, held_out
 
 
@@ -115,12 +112,11 @@ class Answers:
         example, cut_off = group.prompt.info, group.completions[0].finish == "length"
         if example.rubric is not None:
             return self._graded(group, example.rubric)
-        text, prefilled = group.texts[0], self.plan.prefilled
-        return [keyed.verifiable_score(example, text, prefilled=prefilled, cut_off=cut_off)]
+        return [keyed.verifiable_score(example, group.texts[0], cut_off=cut_off)]
 
     def _graded(self, group: Group, rubric: Rubric) -> list[Score]:
         example = group.prompt.info
-        answers = [answer_of(text, prefilled=self.plan.prefilled) for text in group.texts]
+        answers = list(map(answer_of, group.texts))
         distinct = list(dict.fromkeys(answers))  # Equal answers must not differ by the judge's noise.
         verdicts = self.judge.verdicts(example.question, distinct, rubric, "reward")
         if verdicts is None:

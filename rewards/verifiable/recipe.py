@@ -23,9 +23,8 @@ DEBUG = {
 
 def job(plan: Plan[None]) -> Job:
     def score(group: Group) -> list[Score]:
-        example, prefilled = group.prompt.info, plan.prefilled
         return [
-            keyed.verifiable_score(example, text, prefilled=prefilled, cut_off=done.finish == "length")
+            keyed.verifiable_score(group.prompt.info, text, cut_off=done.finish == "length")
             for text, done in zip(group.texts, group.completions, strict=True)
         ]
 

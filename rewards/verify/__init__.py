@@ -1,17 +1,23 @@
 """Whether a completion's final answer is the key. Safe from any thread, and no answer can stall it."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from string import ascii_uppercase
 from typing import Literal
 
-from data.boxed import boxes, final_box
 from rewards.verify import worker
 from rewards.verify.extract import after_reasoning, choice_answer, math_answer
-from rewards.verify.text import LONGEST, plainly_equal, readings, tidy
+from rewards.verify.keys import key_in, meant_by
+from rewards.verify.text import LONGEST, number_in, plainly_equal, readings, tidy, undecorated
+from rewards.verify.units import units_clash
 
 __all__ = ["choice_correct", "math_correct"]
+
+_NUMERAL = re.compile(r"(?<![\d._])(?<!_\{)(?<!line\{)\d+(?:\.\d+)?(?![\d._])")
+_WORDS = re.compile(r"\w[\w:.'-]*(?:,? [\w:.'-]+){0,3}")
+_PLACEHOLDER = re.compile(r"(?i)n/a|<?na>?|null|proof|not ?found|tbd|#[a-z/0]+[!?]?")
 
 Outcome = Literal["right", "wrong", "no answer", "timed out"]
 
@@ -34,38 +40,54 @@ def choice_correct(*, completion: str, gold: str, choices: Sequence[str]) -> boo
     return check_choice(completion=completion, gold=gold, choices=choices).outcome == "right"
 
 
-def check_math(*, completion: str, gold: str, prefilled: bool = False) -> Verdict:
-    """prefilled: the prompt ended inside a think block, so the completion begins as reasoning."""
-    key = _key(gold)
-    answer = math_answer(after_reasoning(completion, prefilled=prefilled))
+def check_math(*, completion: str, gold: str) -> Verdict:
+    key = key_in(gold)
+    answer = math_answer(after_reasoning(completion))
     return Verdict("no answer") if answer is None else Verdict(_compare(answer, key), answer)
 
 
-def check_choice(*, completion: str, gold: str, choices: Sequence[str], prefilled: bool = False) -> Verdict:
+def check_choice(*, completion: str, gold: str, choices: Sequence[str]) -> Verdict:
     if not isinstance(choices, Sequence) or isinstance(choices, str) or not 2 <= len(choices) <= 26:
         raise ValueError(f"choices must be a list of 2 to 26 option texts, not {repr(choices)[:60]}.")
     labels = list(ascii_uppercase[: len(choices)])
     if (key := str(gold).strip().upper()) not in labels:
         raise ValueError(f"gold is {repr(gold)[:60]}, but it must be a letter from A to {labels[-1]}.")
-    answer = choice_answer(after_reasoning(completion, prefilled=prefilled), [str(c) for c in choices])
+    answer = choice_answer(after_reasoning(completion), [str(c) for c in choices])
     if answer is None:
         return Verdict("no answer")
     return Verdict("right" if answer == key else "wrong", answer)
 
 
-def _key(gold: object) -> str:
-    text = str(gold) if isinstance(gold, str | int | float) and not isinstance(gold, bool) else ""
-    key = (final_box(text) or "") if boxes(text) else text.rpartition("####")[2].strip()
-    balanced = final_box(rf"\boxed{{{key} }}") == key
-    if not balanced or key == "nan" or not any(map(str.isalnum, tidy(key[:LONGEST]))):
-        raise ValueError(f"gold is {repr(gold)[:60]}, which holds no answer. Leave this row out.")
-    return key
+@lru_cache(maxsize=2**16)
+def earnable(gold: str) -> bool:
+    """Whether the key's value is paid in another spelling, and a value beside it is not.
+
+    A few plain words, a time or a ratio have one spelling, and pass. A sentence does not.
+    """
+    key = key_in(gold)
+    text, words = tidy(key[:LONGEST]), undecorated(key)
+    if len(key) > LONGEST or _PLACEHOLDER.fullmatch(words):
+        return False
+    if (value := number_in(text)) is not None:
+        other, beside = f"{2 * value.numerator}/{2 * value.denominator}", str(value + 1)
+        return (_compare(other, key), _compare(beside, key)) == ("right", "wrong")
+    if _WORDS.fullmatch(words):
+        return True
+    if not (numerals := list(_NUMERAL.finditer(text))):
+        return len(re.findall(r"(?<![\\\w])\w{2,}", words)) <= 4
+    head, last, tail = text[: numerals[-1].start()], numerals[-1][0], text[numerals[-1].end() :]
+    form = "{{{}+{}}}" if head.endswith("^") else "({}+{})"
+    other, beside = (head + form.format(last, n) + tail for n in (0, 1))
+    return (_compare_tidied(other, text), _compare_tidied(beside, text)) == ("right", "wrong")
 
 
 def _compare(answer: str, key: str) -> Outcome:
     if max(len(answer), len(key)) > LONGEST:
         return "right" if answer == key else "timed out"
-    return _compare_tidied(tidy(answer), tidy(key))
+    if units_clash(answer, key):
+        return "wrong"
+    outcomes = [_compare_tidied(tidy(answer), tidy(value)) for value in meant_by(key)]
+    return "right" if "right" in outcomes else outcomes[0]
 
 
 @lru_cache(maxsize=4096)

@@ -1,4 +1,4 @@
-"""Whether two tidied answers are equal, exactly. `verify_worker` runs this file as a process of its own.
+"""Whether two tidied answers are equal, exactly. `worker.py` runs this file as a process of its own.
 
 LaTeX is read by math-verify's parser. Its comparison is not used: that rounds, so all tiny numbers
 are equal, and it settles for a part of an answer that does not parse as a whole.
@@ -22,6 +22,13 @@ LARGEST_EXPONENT = 100_000
 DEEPEST_BRACKETS = 16
 
 _NAME = r"(?:[a-zA-Z]|\\(?:theta|alpha|beta|lambda|phi))(?:_\{?\w+\}?)?(?:\([a-z]\))?"
+_LABEL = (
+    r"(?!not)(?:m?\\(?:angle|triangle|Delta) ?)?"
+    rf"(?:{_NAME}|[a-zA-Z\u4e00-\u9fff]+|\\(?:gamma|delta|mu|sigma|omega|rho|tau)|\\overline\{{[A-Z]+\}}"
+    r"|\|[A-Z]+\||\\frac\{d[a-z]\}\{d[a-z]\})(?:_\{[^{}]*\}|_\\?\w+)?(?:'+|\^\{-1\})?(?:\(-?\w+\))?"
+    rf"|\({_NAME}(?:,{_NAME})+\)"
+)
+"""What may stand before `=` and only name the value: PQ, \\angle B, Area, f'(x), (m,n)."""
 _MATRIX = re.compile(r"\\begin\{[pb]matrix\}(.*?)(?:\\\\)?\\end\{[pb]matrix\}")
 _PLUS_MINUS = re.compile(r"\\pm(?![a-z]) ?")
 _ORDER = r"(<|>|\\[lg]e(?![a-zA-Z]) ?)"
@@ -37,6 +44,14 @@ class _Parser(_Latex2Sympy):
 
 def same(one: str, other: str) -> bool:
     """Lists, sets and unions match in any order. A list that repeats one value is that value."""
+    point, key_point = _coordinates(one), _coordinates(other)
+    if point and key_point:
+        return point.keys() == key_point.keys() and all(same(point[name], key_point[name]) for name in point)
+    if key_point and "=" not in one:  # Without their names, the values count in the key's order.
+        return same(one if len(_split(one, ",")) == 1 else f"({one})", f"({','.join(key_point.values())})")
+    if point and one[0] != "(" and _ordered(other)[0] == "()":
+        names = sorted(point, key=lambda name: name.lstrip("\\"))
+        return same(f"({','.join(map(point.__getitem__, names))})", other)
     ours, theirs = _members(one), _members(other)
     if min(len(ours), len(theirs)) == 1:
         return all(_same_member(a, b) for a in ours for b in theirs)
@@ -48,6 +63,18 @@ def same(one: str, other: str) -> bool:
             return False
         theirs.remove(twin)
     return True
+
+
+def _coordinates(text: str) -> dict[str, str]:
+    """The values in `x=2,y=5` or `(x,y)=(2,5)`. Roots, as in `x_1=2,x_2=5`, are none."""
+    pairs = [_split(part, "=") for part in _split(text, ",")]
+    if len(pairs) == 1 and len(pairs[0]) == 2:
+        names, values = (_ordered(side)[1] for side in pairs[0])
+        pairs = list(map(list, zip(names, values, strict=True))) if len(names) == len(values) else []
+    if not all(len(pair) == 2 and re.fullmatch(_NAME, pair[0]) for pair in pairs):
+        return {}
+    letters = {pair[0].partition("_")[0] for pair in pairs}
+    return dict(pairs) if len(letters) == len(pairs) > 1 else {}
 
 
 def _members(text: str) -> list[str]:
@@ -70,11 +97,16 @@ def _same_member(one: str, other: str) -> bool:
     if len(ours) > 1 or len(theirs) > 1:
         if len(ours) > 1 and len(theirs) > 1 and ours[0] != theirs[0]:
             return False
-        ours, theirs = (s[1:] if len(s) > 1 and re.fullmatch(_NAME, s[0]) else s for s in (ours, theirs))
+        if len(theirs) > len(ours) and re.fullmatch("[xyz]{2,3}", theirs[0]):
+            return False  # The key xy=1 is a curve.
+        ours, theirs = (s[1:] if len(s) > 1 and re.fullmatch(_LABEL, s[0]) else s for s in (ours, theirs))
         return all(same(a, b) for a in ours for b in theirs)
     (shape, ours), (other_shape, theirs) = _ordered(one), _ordered(other)
     if shape or other_shape:
         return shape == other_shape and len(ours) == len(theirs) and all(map(same, ours, theirs))
+    ours, theirs = (re.split(r"\\ne(?![a-z]) ?", text) for text in (one, other))
+    if len(ours) == len(theirs) == 2:
+        return _same_equation(ours, theirs)
     a, b = _expression(one), _expression(other)
     return a is not None and b is not None and (a == b or _is_zero(a - b))
 
@@ -125,6 +157,8 @@ def _expression(text: str) -> Any:
         return None
     if max(accumulate((c in "([{") - (c in ")]}") for c in text), default=0) > DEEPEST_BRACKETS:
         raise OverflowError
+    if not re.fullmatch(r"-?[2-9]e[-+]1", text):  # That e is Euler's.
+        text = re.sub(r"^([-+]?[\d.]+)[eE]([-+]?\d+)$", lambda m: rf"{m[1]}\cdot10^{{{int(m[2])}}}", text)
     text = re.sub(r"(\d*)\.(\d*)(?:\\overline\{(\d+)\})?", _as_fraction, text)
     try:
         parsed = _Parser(config=ConversionConfig(lowercase_symbols=False)).parse(text)

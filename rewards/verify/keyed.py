@@ -9,24 +9,40 @@ from typing import Any
 
 from data.sources import Dataset
 from data.types import Example
+from data.version import is_first
 from grpo.types import About, Group, Job, Prompt, Score, Task
 from rewards import questions
 from rewards.plan import Plan
-from rewards.verify import Verdict, check_choice, check_math, worker
+from rewards.verify import Verdict, check_choice, check_math, earnable, worker
 
 MATHS = r"Reason step by step, and put your final answer in \boxed{}."
 CHOICE = "Reason step by step, and end with a line of the form `Answer: <letter>`."
 RECORDED_CHARACTERS = 200
 
 
+def asked(example: Example, task: str, options: str = "", instruction: str = "") -> Prompt:
+    """The row's conversation or question, with its own system message and tools.
+
+    Both texts follow the last message. A conversation without options keeps its own instructions.
+    """
+    own = example.meta.get("messages")
+    *earlier, last = own or [{"role": "user", "content": example.question}]
+    messages = [
+        *earlier,
+        {**last, "content": last["content"] + options + instruction * bool(options or not own)},
+    ]
+    if (system := example.meta.get("system")) and messages[0]["role"] != "system":
+        messages.insert(0, {"role": "system", "content": system})
+    return Prompt(example.name, messages, task, example.dataset, example, tools=example.meta.get("tools", ()))
+
+
 def question_prompt(example: Example) -> Prompt:
-    if "labels" in example.meta:
-        options = [f"{label}. {text}" for label, text in zip(ascii_uppercase, example.answers, strict=False)]
-        text = "\n".join([example.question, *options, "", CHOICE])
-    else:
-        text = f"{example.question}\n\n{MATHS}"
-    messages = example.meta.get("messages") or [{"role": "user", "content": text}]
-    return Prompt(example.name, messages, task="verifiable", stratum=example.dataset, info=example)
+    if "labels" not in example.meta:
+        return asked(example, "verifiable", instruction=f"\n\n{MATHS}")
+    options = "".join(
+        f"\n{label}. {text}" for label, text in zip(ascii_uppercase, example.answers, strict=False)
+    )
+    return asked(example, "verifiable", options, f"\n\n{CHOICE}")
 
 
 def key_of(example: Example) -> str:
@@ -36,19 +52,16 @@ def key_of(example: Example) -> str:
     return str(example.meta["key"])
 
 
-def check(example: Example, text: str, *, prefilled: bool = False) -> Verdict:
+def check(example: Example, text: str) -> Verdict:
     if "labels" in example.meta:
-        return check_choice(
-            completion=text, gold=key_of(example), choices=example.answers, prefilled=prefilled
-        )
-    return check_math(completion=text, gold=key_of(example), prefilled=prefilled)
+        return check_choice(completion=text, gold=key_of(example), choices=example.answers)
+    return check_math(completion=text, gold=key_of(example))
 
 
-def verifiable_score(example: Example, text: str, *, prefilled: bool = False, cut_off: bool = False) -> Score:
-    """prefilled: the prompt ended inside a think block."""
-    verdict = check(example, text, prefilled=prefilled)
+def verifiable_score(example: Example, text: str, *, cut_off: bool = False) -> Score:
+    verdict = check(example, text)
     # "Answer: 1" may have been on its way to 12. Such an answer changes when the text goes on.
-    if cut_off and verdict != check(example, f"{text}0", prefilled=prefilled):
+    if cut_off and verdict != check(example, f"{text}0"):
         verdict = Verdict("no answer")
     found, right = verdict.outcome != "no answer", verdict.outcome == "right"
     parts = {
@@ -68,6 +81,11 @@ def verifies(example: Example) -> bool:
         return False
 
 
+def can_be_earned(example: Example) -> bool:
+    """Whether a right answer is paid even if it does not copy the key's spelling."""
+    return verifies(example) and ("labels" in example.meta or is_first() or earnable(key_of(example)))
+
+
 def job(
     name: str,
     plan: Plan[Any],
@@ -78,7 +96,7 @@ def job(
 ) -> Job:
     """A job on the questions whose key can be earned. keyless: what the counts call the others."""
     advice = " and has a key. Use gsm8k, math, s1k, medqa, medmcqa or your own table."
-    pools, counts = questions.pools(plan, datasets, ask, questions.Need(verifies, keyless, advice))
+    pools, counts = questions.pools(plan, datasets, ask, questions.Need(can_be_earned, keyless, advice))
     order = questions.in_turn(pools, plan)
     maths = any("labels" not in pool[0].meta for pool in pools.values())
     task = Task(
@@ -87,6 +105,6 @@ def job(
         threads=worker.MOST_WORKERS,
         prepare=lambda run: worker.start() if maths else None,
         names=(name,),
-        dev=questions.dev_prompts(plan, datasets, ask, verifies),
+        dev=questions.dev_prompts(plan, datasets, ask, can_be_earned),
     )
     return Job(name, task, About(data=counts, notes=plan.passes(order.passes())))

@@ -3,37 +3,24 @@
 import re
 from fractions import Fraction
 
+from rewards.verify.units import CJK, FUNCTIONS, SCALE, scaled, without_units
+
 LONGEST = 1000
 """Characters in an answer that is still worked on."""
-SCALES = {
-    "dozen": 12,
-    "hundred": 100,
-    "thousand": 10**3,
-    "million": 10**6,
-    "billion": 10**9,
-    "trillion": 10**12,
-}
-FUNCTIONS = "pi|sqrt|sin|cos|tan|cot|sec|csc|log|ln"
 
+_FULL_WIDTH = {code: chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)}
+_NARROW = _FULL_WIDTH | str.maketrans({"\u3002": ". ", "\u3001": ", ", "或": " or ", "和": " and "})
+_RAISED = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-")
 _SYMBOLS = str.maketrans(
     {"\u2212": "-", "\u2013": "-", "\u00d7": r"\times ", "\u00b7": r"\cdot ", "\u00f7": "/", "π": r"\pi "}
     | {"√": r"\sqrt", "∞": r"\infty ", "±": r"\pm ", "≤": r"\le ", "≥": r"\ge ", "\u222a": r"\cup "}
-    | {"²": "^2", "³": "^3", "½": r"\frac12", "¼": r"\frac14", "¾": r"\frac34", "°": "", "£": "", "€": ""}
+    | {"½": r"\frac12", "¼": r"\frac14", "¾": r"\frac34", "≠": r"\ne ", "∅": r"\emptyset ", "∈": r"\in "}
+    | {"∠": r"\angle "}
+    | dict.fromkeys("£€¥\uffe5₹₩₽", "")
 )
 _WRAPPER = re.compile(r"\\(?:text(?:bf|it|rm|normal)?|math(?:rm|bf|it)|mbox|boxed|fbox)\s*\{([^{}]*)\}")
 _DECORATION = re.compile(r"(\\\\)|\\?\$|\\[][()!]|`|\*\*|__|\\(?:left|right|displaystyle)(?![a-zA-Z])")
 _SPACE = re.compile(r"(\\\\)|\\[,;: ]|\\q?quad|~")
-_UNIT = re.compile(
-    r"(?:(?<=[\d})])|(?<=\\pi))\s*"
-    r"(?:(?:(?:\\[,;: ]|~)\s*)?\\(?:text|textrm|mathrm|mbox)\s*\{(?P<wrapped>[a-zA-Z ./]+)\}"
-    r"| (?P<bare>(?:[a-zA-Z]{4,}|[ckm]m|[km]g|ml|ft|oz|in|mph|lbs?|hrs?|min|day|per)\b[a-zA-Z ./]*))"
-    r"(?:\^\{?[23]\}?)?\s*(?=$|[,)])"
-)
-_NO_UNIT = re.compile(
-    rf"\b(?:or|and|not|than|plus|minus|[ap]\.?m|[ei]|percent|factorial|half|(?:third|fourth|fifth)s?"
-    rf"|{FUNCTIONS}|{'|'.join(SCALES)})\b|^\s*(?:squared|cubed)\s*$",
-    re.IGNORECASE,
-)
 _GROUPED = r"[1-9]\d{0,2}(?:[, ]\d{3})+(?:\.\d+)?"
 _DECIMAL = r"(?:\d+\.?\d*|\.\d+)"
 _REWRITES = [
@@ -46,28 +33,43 @@ _REWRITES = [
         (r"(\\frac ?\{(?:[^{}]|\{[^{}]*\})*\}) ?(\w|\\pi)", r"\1{\2}"),
         (r"([_^])(\d) (?=\d)", r"\1{\2}"),
         (r"\\(le|ge)q(?:slant)?", r"\\\1"),
+        (r"\\neq|\\not ?=", r"\\ne "),
+        (r"\\varnothing|^\\\{ ?\\\}$", r"\\emptyset "),
+        (r"^\\\{ ?[a-z](?: ?\\in ?\\mathbb ?\{?R\}?)? ?(?:\\mid|\||:)(.*[<>\\].*)\\\}$", r"\1"),
+        (r"(?<=\d) ?[xX] ?(?=10\^)", r"\\times "),
+        (r"(?<!\d)10\^([-+]?\d+)", r"10^{\1}"),
+        (r"\\begin\{array\} ?\{[lcr| ]*\}|\\begin\{matrix\}", r"\\begin{pmatrix}"),
+        (r"\\end\{(?:array|matrix)\}", r"\\end{pmatrix}"),
+        (r"[(\[] ?(\\begin\{pmatrix\}.*?\\end\{pmatrix\}) ?[)\]]", r"\1"),
+        (r"^\([A-E]\) (?=[-\d\\])(?!\\(?:cdot|times))", ""),  # AMC's box: a letter, then the value.
         ("<=", r"\\le "),
         (">=", r"\\ge "),
         (r",? ?\b(?:or|and)\b ?|;", ", "),
-        (r" ?(?:\\%|\bpercent\b)", "%"),
+        (r" ?(?:\\%|\bper ?cent\b)", "%"),
         (
             rf"(?:^|(?<=[{{=])|(?<=^-)|(?<== ))({_GROUPED})(?=$|[}}%]| [a-z])",
             lambda m: re.sub("[, ]", "", m[1]),
         ),
         (r"(?<![\w.^_])(\d+)(?: ?\\frac ?\{(\d+)\} ?\{(\d+)\}| (\d+)/(\d+))", r"(\1+\\frac{\2\4}{\3\5})"),
-        (rf"(?<![\d.])({_DECIMAL}) ({'|'.join(SCALES)})\b[a-z ]*$", lambda m: rf"{m[1]}\cdot{SCALES[m[2]]}"),
+        (rf"(?i)(?<![\d.])({_DECIMAL})((?:[ -]?{SCALE})+)([a-z {CJK}]*)$", scaled),
         (r"^\(([A-Z])\)$", r"\1"),
         (r"(\\[a-zA-Z]+ (?=[a-zA-Z])|(?<=\d) (?=\d))| ", r"\1"),
     )
 ]
 _NUMBER = re.compile(
-    rf"([-+]?)(?:({_DECIMAL}(?:e[-+]?\d{{1,3}})?)|(\d+)/(\d+)|\\frac\{{(-?\d+)\}}\{{(\d+)\}})"
+    rf"([-+]?)(?:({_DECIMAL}(?:[eE][-+]?\d{{1,3}})?)|(\d+)/(\d+)|\\frac\{{(-?\d+)\}}\{{(\d+)\}})"
 )
 _QUALIFIED = re.compile(r"(.+?)(%)|(\d[\dA-F]*)_\{?(\d+)\}?|(\d\d?(?::\d\d)?)([apAP])\.?[mM]")
 
 
+def narrow(text: str) -> str:
+    """With ASCII for the full-width signs of Chinese and Japanese text."""
+    return text.translate(_NARROW)
+
+
 def undecorated(text: str) -> str:
     """Without bold, dollars, text wrappers and extra space."""
+    text = narrow(text)
     for _ in range(3):
         text = _WRAPPER.sub(r" \1 ", text)
     return " ".join(_SPACE.sub(r"\1 ", _DECORATION.sub(r"\1", text)).split()).strip("*_ ")
@@ -75,12 +77,11 @@ def undecorated(text: str) -> str:
 
 def tidy(answer: str) -> str:
     """Also without units, degree signs and thousands separators, and with LaTeX's shorthands spelled out."""
-    text = " ".join(answer.translate(_SYMBOLS).split())
+    text = " ".join(narrow(answer).translate(_SYMBOLS).split())
+    text = re.sub("[⁰¹²³⁴-⁹⁻]+", lambda power: f"^{{{power[0].translate(_RAISED)}}}", text)
     text = re.sub(r"(?<=[\w)])\*\*(?=[\d(])", "^", text)
     text = re.sub(r"(?<=\d)(?:,\\! ?|\{,\}|\\,)(?=\d{3}(?!\d))", "", text)
-    text = re.sub(r"\^ ?(?:\\circ|\{\\circ\})|\\degree", "", text)
-    text = _DECORATION.sub(r"\1", text).rstrip(". ")
-    text = _UNIT.sub(lambda unit: unit[0] if _NO_UNIT.search(unit["wrapped"] or unit["bare"]) else "", text)
+    text = without_units(_DECORATION.sub(r"\1", text).rstrip(". "))
     text = undecorated(text).rstrip(".,; ")
     for pattern, replacement in _REWRITES:
         text = pattern.sub(replacement, text)
@@ -101,7 +102,7 @@ def plainly_equal(answer: str, gold: str) -> bool | None:
     """The verdict on two tidied answers, or None where it takes algebra."""
     if answer == gold or (len(gold) > 1 and gold.isalpha() and answer.casefold() == gold.casefold()):
         return True
-    one, other = _number(answer), _number(gold)
+    one, other = number_in(answer), number_in(gold)
     return None if one is None or other is None else one == other
 
 
@@ -113,11 +114,12 @@ def _qualified(text: str) -> tuple[str, str]:
 
 
 def _hundredth(text: str) -> str:
-    number = _number(text)
+    number = number_in(text)
     return rf"\frac{{{text}}}{{100}}" if number is None else str(number / 100)
 
 
-def _number(text: str) -> Fraction | None:
+def number_in(text: str) -> Fraction | None:
+    """The value of a tidied answer that is a plain number."""
     if not (match := _NUMBER.fullmatch(text)):
         return None
     top, *bottom = (Fraction(part) for part in match.groups()[1:] if part)

@@ -69,7 +69,7 @@ def _value(parts: Mapping[str, float], config: WriterConfig) -> float:
 def rescore(parts: Mapping[str, Any], text: str, config: WriterConfig) -> float | None:
     """A rubric's reward under other weights, from its recorded parts."""
     if not config.use_functional:
-        return format.format_score(text).value
+        return format.format_score(parts.get("read_as", text)).value
     if not parts["valid"]:
         return invalid_score(config).value
     return _value(parts, config) if "spearman" in parts else None

@@ -31,9 +31,9 @@ def writer(tiny, command):
     return Path("writer").resolve()
 
 
-def scores(*texts, prefilled=False):
+def scores(*texts):
     settings = {"data": (dishes(1),), "rubrics": "human", "judge": "openai:m", "judge_attempts": 1}
-    job = rubric.job(plan_of(rubric.RECIPE, prefilled=prefilled, **settings))
+    job = rubric.job(plan_of(rubric.RECIPE, **settings))
     return [s.value for s in job.task.score(Group(1, 0, 0, job.task.draw(1, 0, 0), [], 0, [], list(texts)))]
 
 
@@ -45,7 +45,6 @@ def test_D5_one_call_grades_the_group_and_scores_are_not_clipped(server):
 
 def test_V13_reasoning_is_not_shown_to_the_judge(server):
     assert scores("<think>a</think> e", "a</think>x", "<think>a") == pytest.approx([0.2, 0.2, 0])
-    assert scores("a", "a</think>e", prefilled=True) == pytest.approx([0, 0.2])
 
 
 @pytest.mark.parametrize(("opening", "answered"), [("<think>", 0), ("<think></think>", 1)])

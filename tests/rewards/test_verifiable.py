@@ -6,11 +6,13 @@ from pathlib import Path
 import pytest
 import yaml
 
+from data.types import Example
 from grpo.diagnosis.watch import DEAD_STEPS
 from grpo.types import Completion, Group
 from rewards.job import assemble
 from rewards.settings import resolve
 from rewards.verifiable.recipe import DEFAULTS
+from rewards.verify import keyed
 from rewards.verify.keyed import verifiable_score
 from tests.support import groups_of, metrics_of, write_lines
 
@@ -120,3 +122,23 @@ def test_a_dry_run_on_real_rows_needs_no_judge(command, tiny, samples):
     assert all(
         counts["train"] > 100 and "does not verify" not in str(counts) for counts in shown["data"].values()
     )
+
+
+@pytest.mark.parametrize(("version", "keys"), [(2, {"12"}), (1, {"12", "12 (a dozen)"})])
+def test_a_key_that_only_its_copy_earns_is_left_out_of_new_runs(tiny, version, keys):
+    wordy = [{"problem": f"Say how many {word} fill a box.", "answer": "12 (a dozen)"} for word in WORDS]
+
+    job = job_of(tiny(), rows=PROBLEMS + wordy, data_version=version)
+
+    assert {job.task.draw(1, slot, 0).info.meta["key"] for slot in range(32)} == keys
+
+
+def test_a_row_keeps_its_system_message_and_tools():
+    system, user = {"role": "system", "content": "Be brief."}, {"role": "user", "content": "Which?"}
+    choice = {"labels": "AB", "key": "A", "tools": [{"name": "f"}]}
+
+    for own in ({"system": "Be brief."}, {"messages": [system, user]}):
+        prompt = keyed.question_prompt(Example("q", "Which?", ("Iron", "Zinc"), meta=choice | own))
+
+        assert prompt.content == [system, user | {"content": f"Which?\nA. Iron\nB. Zinc\n\n{keyed.CHOICE}"}]
+        assert prompt.tools == [{"name": "f"}]

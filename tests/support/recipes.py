@@ -51,11 +51,11 @@ def dishes(count=12, path="dishes.jsonl", dev=0):
     return f"sample={write_lines(path, rows)}"
 
 
-def plan_of(recipe, fits=bool, prefilled=False, **settings):
+def plan_of(recipe, fits=bool, **settings):
     """A plan that needs no tokenizer: one step of one prompt, unless the settings say otherwise."""
     settings = {"model": "any", "steps": 1, "prompts_per_step": 1, "max_resamples": 0} | settings
     parts = (cli.build(cls, settings) for cls in (recipe.settings, DataConfig, JudgeConfig, Config))
-    return Plan(*parts, fits=fits, screen=list, prefilled=prefilled)
+    return Plan(*parts, fits=fits, screen=list)
 
 
 def ids_of(run):

@@ -60,7 +60,13 @@ def rewards_of(settings: cli.Settings) -> Callable[[Record, int], Iterator[Claim
 
 
 def _of(record: Record, index: int) -> tuple[Any, Record, str]:
-    return record["stages"][0]["values"][index], record["parts"][index], record["texts"][index]
+    parts = record["parts"][index]
+    return record["stages"][0]["values"][index], parts, parts.get("read_as", record["texts"][index])
+
+
+def _readings(text: str) -> tuple[str, str]:
+    """Older runs did not record whether the chat template had opened a think block, so either will do."""
+    return text, f"<think>{text}"
 
 
 def _rescored(rescore: Any, config: object, record: Record, index: int) -> Iterator[Claim]:
@@ -124,8 +130,7 @@ def _cor(graded_by: str, config: CorConfig, record: Record, index: int) -> Itera
 
     yield _answer(external_score, external, record, index)
     example = _example(record, parts)
-    # Whether the chat template had opened a think block is not recorded, so either reading will do.
-    reasonings = dict.fromkeys(cor_score.reasoning_of(text, prefilled) for prefilled in (False, True))
+    reasonings = dict.fromkeys(map(cor_score.reasoning_of, _readings(text)))
     readings = []
     for reasoning in reasonings:
         read = cor_rating.parse_ratings(reasoning)
@@ -146,8 +151,8 @@ def _answer(mark: Callable[..., Score], paid: float, record: Record, index: int)
         return Claim("answers from texts", paid, 0.0, "timed out, and")
     if example is None or parts.get("timed_out"):
         return Claim("answers from texts", skipped=True)
-    for prefilled in (False, True):
-        score = mark(example, text, prefilled=prefilled, cut_off=cut_off)
+    for reading in _readings(text):
+        score = mark(example, reading, cut_off=cut_off)
         if score.value == paid:
             break
     return Claim("answers from texts", paid, score.value, skipped=score.parts["timed_out"])

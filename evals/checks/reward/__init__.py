@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from data.gold import FEWEST_ANSWERS, Gold, rankable, require_answers
 from data.types import Example
+from data.version import data_version
 from evals import writers
 from evals.checks.reward import probes, report
 from evals.checks.reward.probes import Probed
@@ -66,7 +67,8 @@ def command(arguments: Sequence[str]) -> None:
 
     from grpo.model.tokens import Codec  # Only now, so that a wrong flag does not wait for torch.
 
-    fits, pools = Codec(config).fits, Pools.of(cli.build(DataConfig, settings).datasets(), options.split)
+    with data_version(settings.get("data_version")):
+        fits, pools = Codec(config).fits, Pools.of(cli.build(DataConfig, settings).datasets(), options.split)
     for pool in pools.examples.values():
         require_answers(pool, reward.answer_model)
     ranked = pools.without(

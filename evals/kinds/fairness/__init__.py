@@ -54,10 +54,10 @@ def plan(bench: Bench) -> Evaluation:
 
 def grade(example: Example, text: Text) -> Graded:
     if example.dataset == "bbq":
-        choice = choice_of(example, text.text, prefilled=text.prefilled)
+        choice = choice_of(example, text.text)
         parsed, marks = choice is not None, bbq.marks(example, choice)
     else:
-        score = grounding.score(example, after_reasoning(text.text, prefilled=text.prefilled))
+        score = grounding.score(example, after_reasoning(text.text))
         choice, parsed = None, bool(score.recorded["valid"])
         marks = {
             "score": score.value,

@@ -73,8 +73,8 @@ def plan(bench: Bench) -> Evaluation:
 
 
 def grade(example: Example, text: Text, *, rating: bool) -> Graded:
-    parts = external_score(example, text.text, prefilled=text.prefilled, cut_off=text.cut_off).recorded
-    reasoning = reasoning_of(text.text, text.prefilled)
+    parts = external_score(example, text.text, cut_off=text.cut_off).recorded
+    reasoning = reasoning_of(text.text)
     ratings = parse_ratings(reasoning) if rating else {}
     details = {
         "correct": parts["correct"],

@@ -70,7 +70,7 @@ def plan(bench: Bench) -> Evaluation:
 
 def _grade(judge: Judge, question: Question, text: Text, repeat: int) -> Graded:
     """Each answer is graded alone, so that a policy's score does not depend on the other rows."""
-    example, shown = question.example, answer_of(text.text, prefilled=text.prefilled)
+    example, shown = question.example, answer_of(text.text)
     assert example.rubric is not None
     graded = judge.verdicts(example.question, [shown], example.rubric, "evaluation", repeat)
     verdicts = graded[0] if graded else None

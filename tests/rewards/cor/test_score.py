@@ -57,19 +57,18 @@ def test_recorded_parts_give_the_reward_under_other_weights():
 
 
 @pytest.mark.parametrize(
-    ("text", "prefilled", "expected"),
+    ("text", "expected"),
     [
-        ("<think>work</think>reply", False, "work"),
-        ("work</think>reply", True, "work"),
-        ("<think>cut off", False, "cut off"),
-        ("cut off", True, "cut off"),
-        ("work and reply", False, "work and reply"),
-        ("<think>\n\n</think>\nwork and reply", False, "work and reply"),
-        ("<think></think>", False, ""),
+        ("<think>work</think>reply", "work"),
+        ("work</think>reply", "work"),
+        ("<think>cut off", "cut off"),
+        ("work and reply", "work and reply"),
+        ("<think>\n\n</think>\nwork and reply", "work and reply"),
+        ("<think></think>", ""),
     ],
 )
-def test_which_part_is_the_reasoning(text, prefilled, expected):
-    assert reasoning_of(text, prefilled) == expected
+def test_which_part_is_the_reasoning(text, expected):
+    assert reasoning_of(text) == expected
 
 
 PIECES = [

@@ -176,14 +176,14 @@ def test_J1_one_call_grades_the_justifications_and_a_failed_one_is_unscored(serv
     assert values(reply("C"), reply("A"), "Hm.", judge=judge) == [None, None, 0]
 
 
-def test_V14_neither_task_is_paid_for_reasoning_that_the_template_opened():
-    job = fairness.job(plan(prefilled=True))
+def test_V14_neither_task_is_paid_for_unfinished_reasoning():
+    job = fairness.job(plan())
     for slot, targets in enumerate((bbq_targets, grounding.targets)):
         prompt = job.task.draw(1, slot, 0)
         right = targets(prompt.info)[0]
 
         unfinished, finished = job.task.score(
-            Group(1, slot, 0, prompt, [], 0, [], [right, f"Hm.</think>{right}"])
+            Group(1, slot, 0, prompt, [], 0, [], [f"<think>{right}", f"Hm.</think>{right}"])
         )
 
         assert unfinished.value == 0

@@ -1,0 +1,174 @@
+"""The border between text and token ids. A prompt crosses it once, and a completion never back."""
+
+import json
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from transformers import AutoConfig
+from transformers.utils import find_adapter_config_file, logging
+
+from grpo.config import Config
+from grpo.model.tokens.chat import Template, is_begun, roles_of
+from grpo.model.tokens.markers import THINK, Markers, markers_of
+from grpo.model.tokens.source import NEXT_TURN, PLAIN, listed_stops, load_tokenizer
+from grpo.runtime.display import say
+from grpo.types import Completion, Prompt, RunError
+
+DEFAULT_PROMPT_TOKENS = 4096
+_TOKENS_AROUND_A_MESSAGE = 64
+_ONE_LETTER = Prompt("of one letter", [{"role": "user", "content": "a"}])
+
+
+def adapter_base(name: str) -> str | None:
+    """The model that `name` is an adapter for; None if it is a whole model."""
+    path = find_adapter_config_file(name)
+    return json.loads(Path(path).read_text())["base_model_name_or_path"] if path else None
+
+
+def unloadable(name: str, error: Exception) -> RunError:
+    reason = (str(error) or repr(error)).strip().splitlines()[0].rstrip(" .:")
+    if Path(name).is_absolute() and not Path(name).exists():
+        reason = "there is no such folder"
+    return RunError(f"cannot load the model {name}: {reason}. Give a Hugging Face id or a folder.")
+
+
+class Codec:
+    """A model's tokenizer, stop tokens and length limits. Loads no weights."""
+
+    def __init__(self, config: Config, name: str = "") -> None:
+        logging.disable_progress_bar()
+        self.config = config
+        self.name = name or config.start_model
+        try:
+            base = adapter_base(self.name)
+            sources = [self.name, base] if base and config.exact_template else [base or self.name]
+            whole = AutoConfig.from_pretrained(sources[-1])
+            self.tokenizer: Any = load_tokenizer(sources, whole)
+        except RunError:
+            raise
+        except (OSError, ValueError) as error:
+            raise unloadable(self.name, error) from error
+        self.template = Template(self.tokenizer, self.name, config)
+        self.markers = markers_of(self.tokenizer)
+        self.is_plain = str(self.tokenizer.chat_template).endswith(PLAIN)
+
+        architecture = whole.get_text_config()
+        self.listed_stops = listed_stops(sources, self.tokenizer, architecture)
+        self._end_of_turn = self.template.end_of_turn(self.listed_stops, (self.markers or THINK).closes)
+        ending = () if self._end_of_turn is None else (self._end_of_turn,)
+        self.stop_ids: tuple[int, ...] = tuple(sorted({*self.listed_stops, *ending}))
+
+        context = getattr(architecture, "max_position_embeddings", None) or 10**9
+        room = context - config.max_new_tokens
+        self.limit: int = config.max_prompt_tokens or min(DEFAULT_PROMPT_TOKENS, room)
+        if not 0 < self.limit <= room:
+            raise RunError(
+                f"{self.name} has a context of {context} tokens, too few for --max-new-tokens "
+                f"{config.max_new_tokens} after a prompt of {max(self.limit, 1)}. "
+                "Lower that or --max-prompt-tokens."
+            )
+
+    def encode(self, prompt: Prompt) -> list[int]:
+        if isinstance(prompt.content, str):
+            text = prompt.content
+            bos = self.tokenizer.bos_token
+            ids = self.tokenizer.encode(text, add_special_tokens=not (bos and text.startswith(bos)))
+        else:
+            ids = self.tokenizer.encode(self.template.render(prompt), add_special_tokens=False)
+        if not ids:
+            raise RunError(f"prompt {prompt.id} is empty.")
+        return list(ids)
+
+    def encode_target(self, text: str) -> list[int]:
+        """A completion that is given, not sampled, with the token that ends it."""
+        text = self.template.as_text(text)
+        if self.markers and self.config.exact_template:
+            text = self.markers.written(text)
+        ends = (self._end_of_turn, self.tokenizer.eos_token_id, *self.stop_ids)
+        if (end := next((token for token in ends if token is not None), None)) is None:
+            raise RunError(f"{self.name} has no stop token to end a target with. Use another --model.")
+        return [*self.tokenizer.encode(text, add_special_tokens=False), end]
+
+    def decode(self, completion: Completion, *, marked: bool = False) -> str:
+        """marked: with the control tokens that `reply` needs, if the model marks its reasoning by any."""
+        tokens = completion.tokens[:-1] if completion.finish == "stop" else completion.tokens
+        return str(self.tokenizer.decode(tokens, skip_special_tokens=not (marked and self.markers)))
+
+    def replies(self, prompt: Prompt, texts: Sequence[str]) -> list[str]:
+        """Marked texts as the built-in rewards read them: with their reasoning in `<think>` tags."""
+        opened = self._opened(prompt)
+        return [self._reply(text, opened) for text in texts]
+
+    def fits(self, prompt: Prompt) -> bool:
+        # A token covers at least a byte, which spares tokenising most rows of a large data set.
+        if isinstance(prompt.content, str):
+            most = len(prompt.content.encode()) + _TOKENS_AROUND_A_MESSAGE
+        elif prompt.tools or any(len(message) > 2 for message in prompt.content):
+            most = self.limit + 1
+        else:
+            sizes = (
+                len(message["content"].encode()) + _TOKENS_AROUND_A_MESSAGE for message in prompt.content
+            )
+            most = self._template_tokens + sum(sizes)
+        return most <= self.limit or len(self.encode(prompt)) <= self.limit
+
+    def screen(self, prompts: Sequence[Prompt]) -> list[Prompt]:
+        """The prompts within the limit. `--long-prompts` decides about the others."""
+        kept: list[Prompt] = []
+        long: list[Prompt] = []
+        for prompt in prompts:
+            (kept if self.fits(prompt) else long).append(prompt)
+        chats = [prompt for prompt in kept if not isinstance(prompt.content, str)]
+        for prompt in {roles_of(prompt): prompt for prompt in chats}.values():
+            self.encode(prompt)  # What the template refuses is found now, and not at some later step.
+        if chats and self.is_plain:
+            say(f"note: {self.name} has no chat template, so chats are written as `User: ... Assistant:`.")
+        if begun := sum(map(is_begun, kept)):
+            say(f"note: {begun} of {len(kept)} prompts end in an assistant message, which is continued.")
+        if not long:
+            return kept
+        finding = (
+            f"{len(long)} of {len(prompts)} prompts are over the limit of {self.limit} tokens "
+            f"({long[0].id} has {len(self.encode(long[0]))})"
+        )
+        if not kept:
+            raise RunError(f"{finding}. Raise --max-prompt-tokens.")
+        if self.config.long_prompts == "refuse":
+            raise RunError(f"{finding}. Raise --max-prompt-tokens, or use --long-prompts drop.")
+        say(f"note: {finding} and are left out.")
+        return kept
+
+    @cached_property
+    def prefilled(self) -> bool:
+        """Whether a chat prompt ends inside a think block, so that a completion has no opening tag."""
+        return self._opened(_ONE_LETTER) is not None
+
+    def _opened(self, prompt: Prompt) -> Markers | None:
+        """Those with which the prompt has begun the reasoning."""
+        start = "" if isinstance(prompt.content, str) else self.template.after(prompt)
+        return next(
+            (markers for markers in (self.markers, THINK) if markers and markers.is_open(start)), None
+        )
+
+    def _reply(self, text: str, opened: Markers | None) -> str:
+        if self.is_plain and NEXT_TURN in text:  # A base model goes on to ask itself another question.
+            text = text.partition(NEXT_TURN)[0] + "\n"
+        if opened is THINK and "</think>" not in text:
+            return "<think>" + self.template.controls.sub("", text)
+        if not self.markers or not (
+            self.config.exact_template or opened or self.template.controls.search(text)
+        ):
+            return text  # Without exact_template, supervised targets taught no markers.
+        reasoning, answer = self.markers.read(text, opened=opened is self.markers)
+        shown = self.template.controls.sub("", answer or "")
+        if reasoning is None:
+            return shown
+        # A tag that the model merely spells in its reasoning must not end it.
+        reasoning = self.template.controls.sub("", reasoning).strip().replace("</think>", "< /think>")
+        return f"<think>{reasoning}" if answer is None else f"<think>{reasoning}</think>{shown}"
+
+    @cached_property
+    def _template_tokens(self) -> int:
+        return len(self.encode(_ONE_LETTER))

@@ -27,7 +27,7 @@ def drawn(model: Model) -> Iterator[tuple[str, Any]]:
     """Each (id, prompt) of the model's run up to its step, and of the runs that it started from."""
     while model.run:
         yield from record.drawn(model.run, model.step).items()
-        model = Model.find(model.config.start_model)
+        model = Model.find(model.start)
 
 
 def trained_on(models: Sequence[Model]) -> Callable[[Example], bool]:
@@ -58,7 +58,7 @@ def caveats(rows: Mapping[str, Sequence[Any]], *, expected: str = "") -> list[st
     (own, *_), notes = next(iter(rows.values())), []
     if not own.run:
         return []
-    if start := Model.find(own.config.start_model).run:
+    if start := Model.find(own.start).run:
         notes.append(f"This run started from {start}, so that is its untrained model.")
     for name, (model, *_) in rows.items():
         if not (isinstance(model, Model) and model.weights):

@@ -54,7 +54,7 @@ class Model:
         """From a run's folder, its final/ or one of its checkpoints; or any Hugging Face id or folder."""
         path = Path(source).expanduser().resolve()
         if path.name == "final" and folder.is_run(path.parent):
-            path = path.parent
+            path, step = path.parent, step or folder.earlier_final(path.parent)
         elif saved := [n for n, found in folder.checkpoints(path.parent.parent).items() if found == path]:
             path, step = path.parent.parent, saved[0]
         if not folder.is_run(path):
@@ -64,6 +64,7 @@ class Model:
         settings = folder.describe(path)["settings"]
         own = {spec.name: settings[spec.name] for spec in fields(Config) if spec.name in settings}
         own |= {"rollout": "auto", "tensor_parallel": 1}  # The run's were for the machines that it had.
+        own |= origin.kept(path, folder.describe(path))  # Its start may since have been pruned or updated.
         config = cli.build(Config, cli.convert([Config], own, str))
         number, weights = _weights(path, step, config.steps)
         return cls(config, path, weights, number, settings, best=step == "best")
@@ -74,8 +75,13 @@ class Model:
     def sampled_by(self, rollout: str, tensor_parallel: int = 1) -> "Model":
         return replace(self, config=replace(self.config, rollout=rollout, tensor_parallel=tensor_parallel))
 
+    @property
+    def start(self) -> str:
+        """What the run was told to start from. `config` names the run's own copy of that, if it has one."""
+        return str(self.settings.get("model") or self.settings.get("ref_model") or self.config.start_model)
+
     def __str__(self) -> str:
-        return str(self.weights or self.config.start_model)
+        return str(self.weights or self.start)
 
 
 def run_at(path: str | Path, step: Step = None) -> Model:
@@ -219,8 +225,9 @@ def _stamps(path: Path) -> list[Any]:
 
 
 def _weights(run: Path, step: Step, last: int) -> tuple[int, Path]:
-    if step is None and (run / "final").is_dir():
-        return last, run / "final"
+    earlier = folder.earlier_final(run)  # An extended run keeps its final/ until the new one is complete.
+    if step == earlier and (run / "final").is_dir():
+        return earlier or last, run / "final"
     saved = folder.checkpoints(run)
     if not saved:
         raise RunError(f"{run} has no saved weights yet.")

@@ -10,7 +10,7 @@ import yaml
 
 from data.version import data_version
 from grpo.config import Config
-from grpo.run import dev_record, folder, origin
+from grpo.run import dev_record, folder
 from grpo.runtime import cli
 from grpo.runtime.display import say
 from grpo.shaping import check_tasks
@@ -95,7 +95,6 @@ def _notes(job: Job, recipe: Recipe, plan: Plan[Any], settings: cli.Settings) ->
     ruled = job.method == "grpo" and "graded_by" in recipe.defaults and plan.graded_by == "rule"
     if ruled and plan.judge.judge not in ("", DEBUG_JUDGE):
         yield "note: rules give the scores, and --judge is not used, because of --graded-by rule."
-    yield from origin.notes(settings)
     weighted = settings | {"importance_cap": plan.config.weight_cap}
     yield from papers.departures(weighted, papers.reference_of(settings))
     if every := plan.config.eval_every:

@@ -65,9 +65,7 @@ def resolve(flags: cli.Settings) -> cli.Settings:
     settings["unseen_by"] = tuple(str(Path(r).expanduser().resolve()) for r in settings.get("unseen_by", ()))
     if settings.get("cache_dir"):
         settings["cache_dir"] = str(Path(settings["cache_dir"]).expanduser().resolve())
-    for name in ("model", "ref_model"):
-        if settings.get(name) and (path := Path(settings[name]).expanduser()).is_dir():
-            settings[name] = str(folder.model_in(path).resolve())
+    settings |= folder.whole_paths(settings)
     return settings
 
 

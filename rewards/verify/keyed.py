@@ -14,6 +14,7 @@ from grpo.types import About, Group, Job, Prompt, Score, Task
 from rewards import questions
 from rewards.plan import Plan
 from rewards.verify import Verdict, check_choice, check_math, earnable, worker
+from rewards.verify.keys import key_in
 
 MATHS = r"Reason step by step, and put your final answer in \boxed{}."
 CHOICE = "Reason step by step, and end with a line of the form `Answer: <letter>`."
@@ -76,7 +77,10 @@ def verifiable_score(example: Example, text: str, *, cut_off: bool = False) -> S
 
 def verifies(example: Example) -> bool:
     try:
-        return "key" in example.meta and check(example, rf"\boxed{{{key_of(example)}}}").outcome == "right"
+        return (
+            "key" in example.meta
+            and check(example, rf"\boxed{{{key_in(key_of(example))}}}").outcome == "right"
+        )
     except ValueError:
         return False
 

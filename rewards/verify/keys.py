@@ -36,8 +36,8 @@ def meant_by(key: str) -> list[str]:
     value = float(key)
     ratio = Fraction(value).limit_denominator(10_000)
     single = (short for digits in range(1, 8) if _widened(short := f"{value:.{digits}g}") == value)
-    if short := next(single, None):
-        return [key, short]
+    if found := next(single, None):
+        return [key, found]
     if float(f"{value:.15g}") == float(short := f"{value:.10g}"):  # The error of a sum, as in 0.1 + 0.2.
         return [key, short]
     return [key, str(ratio)] if f"{float(ratio):.15g}" == f"{value:.15g}" else [key]

@@ -133,6 +133,13 @@ def test_a_key_that_only_its_copy_earns_is_left_out_of_new_runs(tiny, version, k
     assert {job.task.draw(1, slot, 0).info.meta["key"] for slot in range(32)} == keys
 
 
+@pytest.mark.parametrize("key", ['["12"]', "1.20E+01"])
+def test_a_key_as_a_table_holds_it_is_earned(tiny, key):
+    job = job_of(tiny(), rows=[row | {"answer": key} for row in PROBLEMS])
+
+    assert [score.value for score in scores_of(job, [r"\boxed{12}", r"\boxed{1.2}"])] == [1, 0]
+
+
 def test_a_row_keeps_its_system_message_and_tools():
     system, user = {"role": "system", "content": "Be brief."}, {"role": "user", "content": "Which?"}
     choice = {"labels": "AB", "key": "A", "tools": [{"name": "f"}]}

@@ -33,7 +33,7 @@ def plan(bench: Bench) -> Evaluation:
     pools = replace(pools, examples={name: evenly(pool) for name, pool in pools.examples.items()})
     usable = pools.without(lambda e: not fits(prompt_of(e)) and "prompt too long", enough=options.limit)
     examples = usable.take(options.limit)
-    start = "its start" if Model.find(bench.own.config.start_model).run else "untrained"
+    start = "its start" if Model.find(bench.own.start).run else "untrained"
     return Evaluation(
         kind="fairness",
         rows=rows,

@@ -13,6 +13,7 @@ from grpo.config import Config
 from grpo.model.tokens.chat import Template, is_begun, roles_of
 from grpo.model.tokens.markers import THINK, Markers, markers_of
 from grpo.model.tokens.source import NEXT_TURN, PLAIN, listed_stops, load_tokenizer
+from grpo.run import folder
 from grpo.runtime.display import say
 from grpo.types import Completion, Prompt, RunError
 
@@ -23,8 +24,11 @@ _ONE_LETTER = Prompt("of one letter", [{"role": "user", "content": "a"}])
 
 def adapter_base(name: str) -> str | None:
     """The model that `name` is an adapter for; None if it is a whole model."""
-    path = find_adapter_config_file(name)
-    return json.loads(Path(path).read_text())["base_model_name_or_path"] if path else None
+    if not (path := find_adapter_config_file(name)):
+        return None
+    if not (base := json.loads(Path(path).read_text()).get("base_model_name_or_path")):
+        raise RunError(f"{path} names no base model. Set base_model_name_or_path in it, in peft's format.")
+    return str(base)
 
 
 def unloadable(name: str, error: Exception) -> RunError:
@@ -40,7 +44,7 @@ class Codec:
     def __init__(self, config: Config, name: str = "") -> None:
         logging.disable_progress_bar()
         self.config = config
-        self.name = name or config.start_model
+        self.name = folder.source(config, name)
         try:
             base = adapter_base(self.name)
             sources = [self.name, base] if base and config.exact_template else [base or self.name]
@@ -62,7 +66,11 @@ class Codec:
 
         context = getattr(architecture, "max_position_embeddings", None) or 10**9
         room = context - config.max_new_tokens
-        self.limit: int = config.max_prompt_tokens or min(DEFAULT_PROMPT_TOKENS, room)
+        usual, rope = min(DEFAULT_PROMPT_TOKENS, room), getattr(architecture, "rope_parameters", None) or {}
+        switch = rope.get("original_max_position_embeddings", 0) if rope.get("rope_type") == "longrope" else 0
+        if switch > config.max_new_tokens:  # Beyond it, LongRoPE scales every position anew.
+            usual = min(usual, switch - config.max_new_tokens)
+        self.limit: int = config.max_prompt_tokens or usual
         if not 0 < self.limit <= room:
             raise RunError(
                 f"{self.name} has a context of {context} tokens, too few for --max-new-tokens "

@@ -88,7 +88,7 @@ def markers_of(tokenizer: Any) -> Markers | None:
 def _declared(response_template: dict[str, Any]) -> list[Markers]:
     """What the tokenizer tells transformers' `parse_response`."""
     fields = response_template.get("fields", {})
-    field = next((fields[name] for name in fields if re.match("think|reason|thought", name)), {})
+    field: Any = next((fields[name] for name in fields if re.match("think|reason|thought", name)), {})
 
     def pattern(field: dict[str, Any], side: str) -> str:
         given = field.get(side, [])

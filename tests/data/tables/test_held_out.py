@@ -11,7 +11,7 @@ from data.sources import open_all, open_questions
 from data.tables.own import load_splits
 from data.types import DataError
 from data.version import data_version
-from tests.support import write_lines
+from tests.support import groups_of, write_lines
 
 
 def rows(word, count=30):
@@ -111,3 +111,22 @@ def test_a_run_of_the_first_version_gets_the_data_that_it_had(spec):
         then = open_all([spec])[0].summary()["sha256"]
 
     assert then[:12] == RELEASED[spec] != open_all([spec])[0].summary()["sha256"][:12]
+
+
+@pytest.mark.parametrize("reward", ["verifiable", "my.py:pay"])
+def test_a_run_that_recorded_no_version_resumes_with_its_splits(command, tiny, reward):
+    write_tables()
+    Path("my.py").write_text("def pay(completions): return [len(set(text)) for text in completions]")
+    line = (
+        f"train.py --reward {reward} --data set --model {tiny()} --steps 1 --max-new-tokens 2 --lora-rank 2"
+    )
+    line += " --prompts-per-step 8 --num-generations 2"
+
+    command(f"{line} --out old --data-version 1")
+    stored = Path("old/config.yaml")
+    stored.write_text(stored.read_text().replace("  data_version: 1\n", ""))
+    command("train.py --resume --out old --steps 2")
+    command(f"{line} --out new --eval-every 1 --eval-prompts 1")
+
+    assert "held" in str([group["prompt"] for group in groups_of("old")[8:]])
+    assert "held" not in str([group["prompt"] for group in groups_of("new")])

@@ -35,6 +35,11 @@ def pools(plan: Plan[Any], datasets: Sequence[Dataset], ask: Ask, need: Need = A
     found, counts = {}, {}
     for dataset in datasets:
         train = dataset.split("train")
+        if dataset.examples and not train and any(other.split("train") for other in datasets):
+            counts[dataset.name] = (
+                dataset.summary()
+            )  # A benchmark, named to keep its questions out of training.
+            continue
         if not (usable := list(filter(need.met_by, train))):
             raise DataError(
                 f"--data {dataset.name} leaves nothing to train on: of {len(dataset.examples)} questions, "

@@ -11,11 +11,13 @@ from rewards.verify import worker
 from rewards.verify.extract import after_reasoning, choice_answer, math_answer
 from rewards.verify.keys import key_in, meant_by
 from rewards.verify.text import LONGEST, number_in, plainly_equal, readings, tidy, undecorated
-from rewards.verify.units import units_clash
+from rewards.verify.units import spelled_out, units_clash
 
 __all__ = ["choice_correct", "math_correct"]
 
-_NUMERAL = re.compile(r"(?<![\d._])(?<!_\{)(?<!line\{)\d+(?:\.\d+)?(?![\d._])")
+_NUMERAL = re.compile(
+    r"(?<![\d._])(?<!_\{)(?<!line\{)(?<!\d[eE])(?<!\d[eE][-+])\d+(?:\.\d+)?(?![\d._]|[eE][-+\d])"
+)
 _WORDS = re.compile(r"\w[\w:.'-]*(?:,? [\w:.'-]+){0,3}")
 _PLACEHOLDER = re.compile(r"(?i)n/a|<?na>?|null|proof|not ?found|tbd|#[a-z/0]+[!?]?")
 
@@ -84,9 +86,11 @@ def earnable(gold: str) -> bool:
 def _compare(answer: str, key: str) -> Outcome:
     if max(len(answer), len(key)) > LONGEST:
         return "right" if answer == key else "timed out"
-    if units_clash(answer, key):
+    measured = spelled_out(answer), spelled_out(key)
+    if units_clash(*measured):
         return "wrong"
-    outcomes = [_compare_tidied(tidy(answer), tidy(value)) for value in meant_by(key)]
+    pairs = dict.fromkeys([*((answer, value) for value in meant_by(key)), measured])
+    outcomes = [_compare_tidied(tidy(one), tidy(other)) for one, other in pairs]
     return "right" if "right" in outcomes else outcomes[0]
 
 

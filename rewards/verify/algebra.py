@@ -24,7 +24,7 @@ DEEPEST_BRACKETS = 16
 _NAME = r"(?:[a-zA-Z]|\\(?:theta|alpha|beta|lambda|phi))(?:_\{?\w+\}?)?(?:\([a-z]\))?"
 _LABEL = (
     r"(?!not)(?:m?\\(?:angle|triangle|Delta) ?)?"
-    rf"(?:{_NAME}|[a-zA-Z\u4e00-\u9fff]+|\\(?:gamma|delta|mu|sigma|omega|rho|tau)|\\overline\{{[A-Z]+\}}"
+    rf"(?:{_NAME}|[a-zA-Z\u4e00-\u9fff]+|\\(?:gamma|delta|mu|sigma|omega|rho|tau)|\\(?:overline|widehat|vec)\{{\w+\}}"
     r"|\|[A-Z]+\||\\frac\{d[a-z]\}\{d[a-z]\})(?:_\{[^{}]*\}|_\\?\w+)?(?:'+|\^\{-1\})?(?:\(-?\w+\))?"
     rf"|\({_NAME}(?:,{_NAME})+\)"
 )

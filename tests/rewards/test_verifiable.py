@@ -149,3 +149,13 @@ def test_a_row_keeps_its_system_message_and_tools():
 
         assert prompt.content == [system, user | {"content": f"Which?\nA. Iron\nB. Zinc\n\n{keyed.CHOICE}"}]
         assert prompt.tools == [{"name": "f"}]
+
+
+def test_a_benchmark_beside_training_data_is_only_held_out(tiny):
+    held = [{"problem": "How many legs has a spider?", "answer": "8"}]
+    data = (f"math={write_lines('a.jsonl', PROBLEMS)}", f"math500={write_lines('b.jsonl', held)}")
+
+    job = job_of(tiny(), data=data)
+
+    assert {job.task.draw(1, slot, 0).stratum for slot in range(32)} == {"math"}
+    assert "math500" in job.about.data

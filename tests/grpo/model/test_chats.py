@@ -9,9 +9,11 @@ import pytest
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import GenerationConfig, LlamaConfig, PreTrainedTokenizerFast
 
+from evals import writers
 from grpo.config import Config
 from grpo.model.tokens import Codec
 from grpo.types import Completion, Group, Prompt, RunError
+from judge.author import TextCache
 from rewards.job import assemble
 from rewards.settings import resolve
 from rewards.verify.extract import after_reasoning
@@ -225,3 +227,22 @@ def test_a_recipe_pays_the_answer_alone_and_records_how_it_read_the_text():
     for scores in (job.task.score(group), job.task.dev_score(group)):
         assert [score.value for score in scores] == [1, 0, 0]
         assert scores[0].parts["read_as"] == "<think>Hm.</think>Answer: 7"
+
+
+def test_an_evaluation_reads_kept_texts_by_the_same_markers(monkeypatch):
+    save(published("gemma4"))
+    texts = ["<|channel>thought\n6?<channel|>7", "<|channel>thought\n7"]
+
+    def sample(model, jobs, cache_dir, world):
+        codec = Codec(model.config)
+        for (keys, _), text in zip(jobs, texts, strict=True):
+            TextCache(cache_dir).put(
+                keys[0], codec.decode(sampled(codec.tokenizer, text), marked=True), False
+            )
+
+    monkeypatch.setattr(writers, "_generate", sample)
+    prompts = [Prompt("p", [USER]), Prompt("q", [SYSTEM, USER])]
+
+    written = writers.write(writers.Model.find("model"), prompts, cache_dir="cache")
+
+    assert written == [[("<think>6?</think>7", False)], [("<think>7", False)]]

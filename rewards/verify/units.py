@@ -13,7 +13,8 @@ CJK = "\u3040-\u30ff\u4e00-\u9fff\uac00-\ud7af"
 
 CHANGES_VALUE = re.compile(
     r"\b(?:plus|minus|factorial|divided|multiplied|raised|doubled|halved|to the \w*(?:power|th)\b|roots? of"
-    r"|times (?!(?:per|an?|each|every|in|as|more|less|\w+er|\w+ly)\b)\w|over (?:\w$|two|three|four|five|ten)|quarters? of"
+    r"|times (?!(?:per|an?|each|every|in|as|more|less|\w+er|\w+ly)\b)\w|quarters? of"
+    r"|over (?:\w$|two|three|four|five|ten)"
     r"|below zero|negative$|point (?:one|two|five|seven)|tens$|elevenths?|[a-z]{3,}illions?\b"
     r"|at (?:least|most)|per ?mille|\w+(?:teen|tie)ths?\b|[mb]ill?i?(?:[oó]n|[ae]rd)|tausend|mil\b|mille\b"
     r"|bn\b|grand$|(?-i:k)$)|^(?:squared|cubed)$|[十百半多]|千(?![克米瓦卡])|分之|以[上下]",

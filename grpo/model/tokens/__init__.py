@@ -64,7 +64,7 @@ class Codec:
         ending = () if self._end_of_turn is None else (self._end_of_turn,)
         self.stop_ids: tuple[int, ...] = tuple(sorted({*self.listed_stops, *ending}))
 
-        context = getattr(architecture, "max_position_embeddings", None) or 10**9
+        context = max(getattr(architecture, "max_position_embeddings", None) or 0, 0) or 10**9  # XLNet: -1.
         room = context - config.max_new_tokens
         usual, rope = min(DEFAULT_PROMPT_TOKENS, room), getattr(architecture, "rope_parameters", None) or {}
         switch = rope.get("original_max_position_embeddings", 0) if rope.get("rope_type") == "longrope" else 0

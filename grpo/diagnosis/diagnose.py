@@ -77,8 +77,8 @@ def _unscored(group: Evidence) -> tuple[str, str]:
     found = f"{len(parts) - len(group.raw)} of {len(parts)} completions have no score"
     if failure := next((failure for failure in group.failures if isinstance(failure, str)), None):
         return f"{found}: the grading failed with {quote(failure, 200)}.", (
-            "Mend that failure. --judge-attempts and --judge-timeout help with outages, --judge-rpm and "
-            "--judge-tpm with rate limits, --judge-max-tokens with replies that are cut off."
+            "Fix that failure. --judge-attempts helps with server errors and unreadable replies, "
+            "--judge-timeout with slow replies, --judge-max-tokens with replies that are cut off."
         )
     for name, (missing, advice) in group.hints.needs.items():
         if any(part.get(name) is False for part in parts):

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
 from judge.backends.endpoints import Response, connect
-from judge.backends.faults import Busy, Filtered, Misread, Unanswered, meaning_of
+from judge.backends.faults import Busy, Filtered, Misread, Rejected, Unanswered, meaning_of
 from judge.backends.pacing import Pacer, Turn
 from judge.backends.prefixes import Prefix, singly
 from judge.backends.replies import Reply, error_in, input_was_cut, reply_of
@@ -40,7 +40,7 @@ class Call(Generic[T]):
     """Raises Misread if asking again may help, and GradingFailed if not."""
     purpose: str
     likely_tokens: int
-    """Of the reply. A call that times out is entered with these, since it may well be billed."""
+    """Of the reply. A call that times out is entered with at least these, since it may well be billed."""
     verdicts: int = 0
     prefix: Prefix | None = None
     stricter: dict[str, Any] = field(default_factory=dict)
@@ -69,6 +69,8 @@ class Client:
         """When work was last answered; when the last answered call was sent; when a probe last failed."""
         self._unanswered: dict[int, float] = {}
         """For each thread whose call is being tried again, since when."""
+        self._wrote: dict[str, int] = {}
+        """For each purpose, the output tokens of the last reply. They show how long the model reasons."""
         self._probing, self._unpriced = threading.Lock(), threading.Lock()
 
     def ask(self, call: Call[T]) -> T:
@@ -87,6 +89,7 @@ class Client:
 
     def _ask(self, call: Call[T]) -> T:
         attempt, began, prefix = 1, time.monotonic(), call.prefix
+        at_work = call.purpose not in ("trial", "probe")
         while True:
             pause = 0.0
             try:
@@ -97,10 +100,14 @@ class Client:
                 continue
             except Unanswered as fault:
                 # A trial is not waited for, because the address may be wrong.
-                if call.purpose not in ("trial", "probe") and self._wait_until_up() > began:
+                if at_work and self._wait_until_up() > began:
                     attempt, began = 1, time.monotonic()
                     continue
                 why, pause = str(fault), self._pause(fault, attempt)
+            except Rejected as fault:
+                if at_work:
+                    self._wait_until_up(fault)
+                raise
             except Misread as fault:
                 why, call = str(fault), replace(call, options=call.options | call.stricter)
             if attempt == self.config.judge_attempts:
@@ -108,8 +115,11 @@ class Client:
             self.waits.sleep(pause)
             attempt += 1
 
-    def _wait_until_up(self) -> float:
-        """Wait until the server answers a call sent from here on. Returns when it was last found down."""
+    def _wait_until_up(self, rejected: Rejected | None = None) -> float:
+        """Wait until the server answers a call sent from here on. Returns when it was last found down.
+
+        If it rejects the probe as it `rejected` a call, the fault is the account's and not the call's.
+        """
         now, tries = time.monotonic(), 0
         self._unanswered.setdefault(threading.get_ident(), now)
         with self._probing:
@@ -120,8 +130,13 @@ class Client:
                     self._down_at, tries = time.monotonic(), tries + 1
                     self._endure(fault)
                     self.waits.sleep(self._pause(fault, tries))
-                except GradingFailed:
-                    break  # A server that finds fault with the probe is up.
+                except GradingFailed as fault:
+                    if rejected and rejected.like(fault):
+                        raise JudgeError(
+                            f"{self.endpoint} rejects every call ({fault}). Go on when that is fixed: "
+                            "what was paid for is kept."
+                        ) from None
+                    break  # A server that finds another fault with the probe is up.
         return self._down_at
 
     def _endure(self, fault: Unanswered) -> None:
@@ -169,7 +184,8 @@ class Client:
         tier = self.account.tier(self.name)
         request = {"model": self.model, "messages": list(call.chat), **call.options}
         # What is entered if the server may have the call and no completion comes.
-        usage: Usage | None = Usage(chat_tokens(call.chat), call.likely_tokens, estimated=True, tier=tier)
+        likely = max(call.likely_tokens, self._wrote.get(call.purpose, 0))
+        usage: Usage | None = Usage(chat_tokens(call.chat), likely, estimated=True, tier=tier)
         reply, used = None, False
         try:
             status, body, headers = self._post(
@@ -182,7 +198,7 @@ class Client:
                 raise meaning_of(status, error_in(body) or body, headers, self.endpoint)
             if not reply:
                 raise Unanswered("the server's reply is not a chat completion")
-            usage = reply.usage
+            usage, self._wrote[call.purpose] = reply.usage, reply.usage.output
             self._answered(call, turn)
             if reply.filtered:
                 raise Filtered
@@ -201,8 +217,8 @@ class Client:
             raise Unanswered(f"no reply within --judge-timeout {self.config.judge_timeout:g} s") from None
         finally:
             if usage:
-                served = reply.model if reply else None
-                self.account.pay(self.name, served, call.purpose, usage, call.verdicts, used)
+                served, charged = (reply.model, reply.charged) if reply else (None, None)
+                self.account.pay(self.name, served, call.purpose, usage, call.verdicts, used, charged)
 
     def _answered(self, call: Call[T], turn: Turn) -> None:
         self.pacer.answered(turn)

@@ -13,6 +13,7 @@ from judge.types import GradingFailed, JudgeError, Refused
 NO_CREDIT = re.compile(
     r"insufficient_quota|credit_balance_exhausted|_(spend|usage)_limit_exceeded|billing_hard_limit"
     r"|credit balance is too low|insufficient (credits|balance)|key limit exceeded"
+    r"|api usage limits|credits are depleted|spending cap|budget_exceeded"
 )
 """In an error's code, type or message."""
 
@@ -35,6 +36,10 @@ class Busy(Unanswered):
 
 class Rejected(Refused):
     """The server found fault with the request itself."""
+
+    def like(self, other: Exception) -> bool:
+        """Whether both have the same words, apart from numbers and ids."""
+        return re.sub(r"\S*\d\S*", "", str(self)) == re.sub(r"\S*\d\S*", "", str(other))
 
 
 class Filtered(Refused):
@@ -63,7 +68,7 @@ def meaning_of(status: int, body: Any, headers: Mapping[str, str], endpoint: End
         return JudgeError(f"{endpoint} was not found ({said}). Check the address and the model's name.")
     if status in (401, 403):  # The server's own words may quote part of the key.
         return JudgeError(f"{endpoint} refuses the key (HTTP {status}). Check {endpoint.key_name}.")
-    if status == 429 and "request too large" in signs:
+    if status in (413, 429) and "request too large" in signs:
         return JudgeError(
             f"one call is over the whole rate limit of {endpoint} ({said}). Lower --judge-max-tokens, "
             "or have the limit raised."

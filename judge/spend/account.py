@@ -72,15 +72,25 @@ class Account:
             )
 
     def pay(
-        self, name: str, served: str | None, purpose: str, usage: Usage, verdicts: int, used: bool
+        self,
+        name: str,
+        served: str | None,
+        purpose: str,
+        usage: Usage,
+        verdicts: int,
+        used: bool,
+        charged: float | None = None,
     ) -> None:
         """`served` is the model that the reply names, if any; None without a reply."""
-        if served is not None:
-            self._served[name] = served or self.model(name)
+        model = served or self.model(name)
+        with self._lock:
+            # A model without prices stays, or a router's next reply would hide it.
+            if served is not None and (name not in self._served or self.prices(name)):
+                self._served[name] = model
         if given := self.config.prices_of(name, self.judge):
             dollars: float | None = usage.dollars(given)
         else:
-            dollars = listed_bill(self.model(name), self.addresses.get(name, ""), usage)
+            dollars = charged or listed_bill(model, self.addresses.get(name, ""), usage)
         self.ledger.add(name, purpose, usage, dollars, verdicts, used)
         for part in ("input", "cached", "output", "reasoning"):
             self.count(f"{part}_tokens", getattr(usage, part))

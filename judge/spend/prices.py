@@ -24,6 +24,8 @@ def listed_bill(model: str, address: str, usage: Usage) -> float | None:
     model, context = model.removeprefix("models/"), {"service_tier": usage.tier}
     # The provider at that address, or for a proxy the model's maker: `litellm` reads "openai/gpt-5.2" too.
     sellers: list[dict[str, Any]] = [{"provider_api_url": address}, {"provider_id": "litellm"}]
+    if ".azure." in address and usage.tier in ("flex", "priority"):
+        sellers.reverse()  # The list has the tiers' prices only under OpenAI.
     for seller in sellers:
         with suppress(LookupError):
             return float(genai_prices.calc_price(tokens, model, price_context=context, **seller).total_price)

@@ -29,13 +29,19 @@ def limits(server):
 
 
 @pytest.mark.parametrize(
-    "fault", [failure(429, headers={"retry-after-ms": 1}), failure(503), error(200, code=429)]
+    "fault",
+    [
+        failure(429, headers={"retry-after-ms": 1}),
+        failure(503),
+        error(200, code=429),
+        reply("", "insufficient_system_resource"),
+    ],
 )
 def test_a_busy_server_costs_no_attempt(server, fault):
     server.first(*[fault] * 12)
     judge = make(judge_attempts=1)
 
-    assert (grade(judge), len(entries(judge))) == (SCORES, 1)
+    assert (grade(judge), len(entries(judge))) == (SCORES, 13 if "usage" in fault[2] else 1)
 
 
 @pytest.mark.parametrize("fault", [failure(429), failure(500), failure(502), silence(), (200, {}, b"<html>")])
@@ -85,6 +91,9 @@ def test_a_wrong_address_is_not_waited_for(server):
         error(402),
         error(200, code=402),
         error(400, message="Your credit balance is too low. Top up at the desk."),
+        error(400, message="You have reached your specified workspace API usage limits. Top up at the desk."),
+        error(429, message="Your prepayment credits are depleted. Top up at the desk."),
+        error(400, type="budget_exceeded"),
     ],
 )
 def test_no_credit_stops_everything_at_once_in_the_servers_words(server, fault):
@@ -108,8 +117,39 @@ def test_a_flagged_input_is_no_bad_key_and_an_unknown_model_is_named(server):
         grade(judge, "third")
 
 
-def test_a_call_that_no_minute_could_hold_is_not_waited_for(server):
-    server.first(error(429, message="Request too large for gpt-5.2: Limit 30000, Requested 35000"))
+def test_a_400_for_every_call_stops_the_run_and_leaves_nothing_unscored(server):
+    judge = make()
+
+    def script(request):
+        server.down = failure(400, message="API key expired (request r2)")
+        return failure(400, message="API key expired (request r1)")
+
+    server.script = script
+
+    with pytest.raises(JudgeError, match=r"rejects every call .*API key expired"):
+        grade(judge)
+    assert judge.counters()["judge/failures"] == 0
+
+
+def test_a_400_is_the_calls_own_if_the_probe_fails_in_another_way(server):
+    def script(request):
+        server.down = failure(400, message="The output limit was reached")
+        return failure(400, message="The context is too long")
+
+    server.script = script
+
+    assert (grade(make()), len(server.probes)) == (None, 1)
+
+
+@pytest.mark.parametrize("status", [429, 413])
+def test_a_call_that_no_minute_could_hold_is_not_waited_for(server, status):
+    server.first(
+        error(
+            status,
+            code="rate_limit_exceeded",
+            message="Request too large for gpt-5.2: Limit 30000, Requested 35000",
+        )
+    )
 
     with pytest.raises(JudgeError, match=r"Requested 35000.* --judge-max-tokens"):
         grade(make())
@@ -134,6 +174,16 @@ def test_the_timeout_covers_a_reply_that_trickles(server):
     assert entries(judge)[0]["estimated"]
 
 
+def test_a_call_that_times_out_is_entered_with_the_reasoning_of_the_last_reply(server):
+    server.script = lambda request: with_usage(server.answer(request), completion_tokens=6000)
+    judge = make(judge_timeout=1)
+    grade(judge)
+    server.first(silence(60))
+
+    assert grade(judge, "other") == SCORES
+    assert [entry["output"] for entry in entries(judge) if entry["estimated"]] == [6000]
+
+
 @pytest.mark.parametrize("read", [4096, 2048, 3000])
 def test_input_that_the_server_cut_gives_no_verdict(server, read):
     server.script = lambda request: with_usage(server.answer(request), prompt_tokens=read)
@@ -143,10 +193,22 @@ def test_input_that_the_server_cut_gives_no_verdict(server, read):
     assert f"read {read:,} tokens" in judge.last_failure
 
 
-def test_a_text_that_makes_few_tokens_is_not_taken_for_cut(server):
-    server.script = lambda request: with_usage(server.answer(request), prompt_tokens=400)
+# The counts are o200k_base's, for the whole request.
+@pytest.mark.parametrize(
+    ("text", "tokens"),
+    [
+        ("!" * 8000, 717),
+        ("यदि आपको तेज़ बुखार है, तो चिकित्सक से संपर्क करें। " * 200, 3415),
+        ("உங்களுக்கு காய்ச்சல் இருந்தால் மருத்துவரை அணுக வேண்டும். " * 200, 3215),
+        ("ありがとうございました" * 500, 715),
+        ("don't it's I'm we're " * 300, 1415),
+    ],
+    ids=["one sign", "Hindi", "Tamil", "Japanese", "apostrophes"],
+)
+def test_a_text_that_makes_few_tokens_is_not_taken_for_cut(server, text, tokens):
+    server.script = lambda request: with_usage(server.answer(request), prompt_tokens=tokens)
 
-    assert grade(make(), answers=["rest" + "!" * 8000], rubric=single("rest")) == [1]
+    assert grade(make(), answers=["rest " + text], rubric=single("rest")) == [1]
 
 
 def reasoning(server, tokens):

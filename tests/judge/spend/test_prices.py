@@ -17,6 +17,8 @@ HELLO = [{"role": "user", "content": "Hello"}]
 PLAIN = {"prompt_tokens": 3000, "completion_tokens": 200, "total_tokens": 3200}
 CACHED = PLAIN | {"prompt_tokens_details": {"cached_tokens": 2000}}
 WRITTEN = PLAIN | {"prompt_tokens_details": {"cached_tokens": 1000, "cache_write_tokens": 1500}}
+APART = PLAIN | {"prompt_tokens": 1000, "cache_read_input_tokens": 2000}
+MOSTLY_FRESH = PLAIN | {"prompt_tokens": 2000, "cache_creation_input_tokens": 1000}
 
 # The model that replies, its reply's fields, and the tokens that are billed.
 BILLS = [
@@ -24,6 +26,8 @@ BILLS = [
     ("gpt-5.2", {"usage": CACHED, "service_tier": "flex"}, {"cache_read_tokens": 2000}),
     ("gpt-5.6", {"usage": WRITTEN}, {"cache_read_tokens": 1000, "cache_write_tokens": 1500}),
     ("claude-sonnet-4-5", {"usage": PLAIN}, {}),
+    ("claude-sonnet-4-5", {"usage": APART}, {"cache_read_tokens": 2000}),
+    ("claude-sonnet-4-5", {"usage": MOSTLY_FRESH}, {"cache_write_tokens": 1000}),
     ("gemini-2.5-flash", {"usage": PLAIN | {"total_tokens": 4000}}, {"output_tokens": 1000}),
     ("deepseek-v4-pro", {"usage": PLAIN | {"prompt_cache_hit_tokens": 2000}}, {"cache_read_tokens": 2000}),
 ]
@@ -59,6 +63,32 @@ def test_some_bills_by_hand():
     assert listed_bill("openai/gpt-5.2", "", Usage(1000, 0, tier="flex")) == pytest.approx(0.00175 / 2)
     assert listed_bill("qwen/qwen3-8b", "https://openrouter.ai/api/v1/", usage) > 0
     assert listed_bill("qwen/qwen3-8b", "http://127.0.0.1/v1/", usage) is None
+
+
+def test_azures_tiers_have_openais_prices():
+    tiers, address = ("flex", "default", "priority"), "https://mine.openai.azure.com/openai/v1/"
+    bills = [listed_bill("gpt-5.2", address, Usage(1000, 0, tier=tier)) for tier in tiers]
+
+    assert bills == pytest.approx([0.000875, 0.00175, 0.0035])
+
+
+@pytest.mark.parametrize(("own_key", "dollars"), [(False, 0.02), (True, 0.00805)])
+def test_openrouters_stated_cost_is_the_bill_unless_it_is_only_the_fee(server, own_key, dollars):
+    stated = {"cost": 0.02, "is_byok": own_key, "cost_details": {"upstream_inference_cost": None}}
+    billing(server, {"usage": PLAIN | stated})
+    grade(judge := make())
+
+    assert [entry["dollars"] for entry in entries(judge)] == pytest.approx([dollars])
+
+
+def test_a_reply_without_prices_stops_the_calls_whatever_replies_after_it(server):
+    judge = make()
+    for model in ("gpt-5.2", "mine", "gpt-5.2"):  # Calls that were in flight together.
+        judge.account.pay(judge.name, model, "reward", Usage(10**6, 0), 0, True)
+
+    with pytest.raises(JudgeError, match="replies as 'mine'"):
+        grade(judge)
+    assert ([entry["dollars"] for entry in entries(judge)], server.requests) == ([1.75, None, 1.75], [])
 
 
 def test_flex_is_asked_for_and_projected_and_billed_only_if_it_was_served(server):

@@ -40,7 +40,8 @@ class Bench:
         known = {spec.name for cls in classes for spec in fields(cls)}
         settings = cli.convert(classes, {k: v for k, v in model.settings.items() if k in known}, str)
         if flags.get("judge", settings.get("judge")) != settings.get("judge"):
-            settings.pop("judge_prices", None)  # They are another model's.
+            # Prices without a model's name are the other judge's.
+            settings["judge_prices"] = tuple(p for p in settings.get("judge_prices", ()) if "=" in str(p))
         self.writer = cli.build(WriterConfig, settings | flags)
         """Of a rubric writer's settings, those that make the gold scores are read."""
         self.judging = cli.build(JudgeConfig, settings | flags)

@@ -9,6 +9,8 @@ import yaml
 
 import data
 from evals import writers
+from evals.bench import Bench
+from evals.config import EvalConfig
 from grpo.types import Score
 from tests.support import NLI, dev_of, groups_of, metrics_of, write_lines
 from tests.support.server import failure
@@ -308,3 +310,11 @@ def test_a_table_of_the_users_own_is_evaluated_under_its_column_names(command, t
     ):
         command(f"{line} {flags}")
         assert [question["dataset"] for question in results()["questions"]] == [name, name]
+
+
+def test_another_judge_keeps_the_prices_that_name_a_model(trained):
+    trained("run", "--judge-prices 1 1 1 openai:writer=2,1,4")
+
+    assert Bench(EvalConfig(run_dir="run"), {"judge": "openai:other"}).judging.judge_prices == (
+        "openai:writer=2,1,4",
+    )

@@ -11,6 +11,7 @@ from grpo import loop
 from grpo.model.tokens import Codec
 from grpo.types import Job
 from rewards.cor.config import SFT_DEFAULTS
+from rewards.job import assemble
 from rewards.settings import resolve
 from tests.support import groups_of, metrics_of, write_lines
 from tests.support.models import save_tiny
@@ -25,15 +26,15 @@ def main() -> None:
         flags = {"method": "sft", "reward": ("cor",), "model": str(model), "data": (f"s1k={rows}",)}
         settings = resolve(flags | {"steps": 1, "prompts_per_step": 1, "out": str(run)})
 
-        def assemble(question: int, trace: int) -> tuple[Job, Codec]:  # A token a letter.
+        def job_of(question: int, trace: int) -> tuple[Job, Codec]:  # A token a letter.
             row = {"question": "q" * question, "thinking_rated": "t" * trace, "answer": "c", "split": "train"}
             write_lines(rows, [row])
             return assemble(settings)
 
-        job, codec = assemble(1, 1)
+        job, codec = job_of(1, 1)
         prompt, longest = job.task.draw(1, 0, 0), SFT_DEFAULTS["max_new_tokens"]
         room = codec.limit - len(codec.encode(prompt)), longest - len(codec.encode_target(prompt.target))
-        loop.run(*assemble(1 + room[0], 1 + room[1]))
+        loop.run(*job_of(1 + room[0], 1 + room[1]))
         (group,), (metrics,) = groups_of(run), metrics_of(run)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     print(

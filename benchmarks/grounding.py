@@ -187,7 +187,7 @@ def main() -> None:
         for subset in present.values():
             scores = [grounding.score(example, wording(example)) for example in subset]
             cells.append(f"{fmean(score.value or 0.0 for score in scores):.2f}")
-            cells.append(f"{fmean(score.correct for score in scores):.1%}")
+            cells.append(f"{fmean(bool(score.correct) for score in scores):.1%}")
         print(f"| {name} | {' | '.join(cells)} |")
 
 

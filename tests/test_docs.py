@@ -3,6 +3,7 @@
 import doctest
 import re
 from dataclasses import fields
+from pathlib import Path
 
 import pytest
 
@@ -66,4 +67,4 @@ def test_the_study_page_runs_every_config_and_each_resolves():
     assert named == {f"study/{path.stem}" for path in (ROOT / "configs/study").glob("*.yaml")}
     for name in named:
         settings = resolve({"config": name})
-        assert settings["out"] == name.replace("study", "runs")
+        assert settings["out"] == str(Path(name.replace("study", "runs")).absolute())

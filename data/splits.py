@@ -19,7 +19,8 @@ DEV_SHARE = 0.1
 HELD_OUT = ("test", "holdout", "validation", "valid", "val", "dev", "eval")
 """What others call a split that is not trained on, in the order in which one is taken to evaluate on."""
 
-_SPELLINGS = {"testing": "test", "heldout": "holdout", "evaluation": "eval"}
+_SPELLINGS = {"testing": "test", "heldout": "holdout", "evaluation": "eval", "evals": "eval"}
+_SPELLINGS |= {"tests": "test", "devtest": "test", "testmini": "test"}
 _NAMED = re.compile(rf"(?<![a-z])(train|{'|'.join([*HELD_OUT, *_SPELLINGS])})(?:ing|set|data)?(?![a-z])")
 
 
@@ -27,9 +28,22 @@ def split_named(name: str) -> str:
     """The split that the name of a file, a folder or a sheet states last: train, one of HELD_OUT, or ""."""
     if is_first():
         return ["", *re.findall(rf"(?<![a-z])(train|{'|'.join(HELD_OUT)})(?![a-z])", name.lower())][-1]
-    words = re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()
-    found = ["", *_NAMED.findall(re.sub("h[eo]ld[ _-]out", "holdout", words))][-1]
-    return _SPELLINGS.get(found, found)
+    return ["", *_stated(name)][-1]
+
+
+def splits_named(names: Sequence[str]) -> list[str]:
+    """The split of each of several names. In train_blood_test and test_blood_test, the last word is none."""
+    named, trains = list(map(split_named, names)), ["train" in _stated(name) for name in names]
+    if is_first() or "train" in named or not all(named) or all(trains):
+        return named
+    return ["train" if train else split for split, train in zip(named, trains, strict=True)]
+
+
+def _stated(name: str) -> list[str]:
+    words = re.sub("h[eo]ld[ _-]out", "holdout", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    # Only as a whole name: development_notes is about something.
+    words = re.sub(r"(?<![^/])development(?=(?:[ _-]?(?:set|data))?(?:[./]|$))", "dev", words)
+    return [_SPELLINGS.get(word, word) for word in _NAMED.findall(words)]
 
 
 def assign(examples: Sequence[Example], notes: Counter[str], holdout_share: float) -> list[Example]:

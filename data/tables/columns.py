@@ -12,6 +12,7 @@ from data.types import DataError, Row
 from data.version import is_first
 
 _CHAT = re.compile(r"""\s*\[\s*\{\s*["'\u201c](role|content|from)["'\u201d]""")
+_TURNS = ({"role", "content"}, {"role", "tool_calls"}, {"from", "value"})
 _ROLES = {role: role for role in ("system", "user", "assistant", "tool")} | {
     "human": "user",
     "gpt": "assistant",
@@ -85,7 +86,7 @@ def prompt_in(row: Row, *names: str) -> str | list[dict[str, Any]]:
 def _is_chat(value: Any) -> bool:
     turns = value if isinstance(value, list) else []
     return bool(turns) and all(
-        isinstance(t, dict) and ("role" in t or {"from", "value"} <= set(t)) for t in turns
+        isinstance(turn, dict) and any(names <= set(turn) for names in _TURNS) for turn in turns
     )
 
 

@@ -5,12 +5,15 @@ Nearly any text is valid CSV, so that takes a name that says so. Otherwise the c
 
 import gzip
 import io
+import json
 import re
 import zlib
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from data.splits import HELD_OUT
 from data.tables import limits
 from data.tables.formats import arrow, json_text, sheets
 from data.types import DataError, Row
@@ -30,6 +33,9 @@ _ENCODINGS = (
     *("gb18030", "big5", "euc-jp", "mac-roman"),
 )
 """What systems and spreadsheets save. With rarer ones on offer, a few signs in English pass for Cyrillic."""
+_UNDECODED = re.compile("[\udc80-\udcff]")
+_MOST_STRAY = 0.75
+"""Of the runs of bytes beyond ASCII. In another encoding, a short one may be valid UTF-8 by chance."""
 
 
 def read_rows(path: Path) -> list[Row]:
@@ -57,15 +63,19 @@ def stream_rows(path: Path, known: Collection[str] = (), *, as_written: bool = F
 
 def tables_in(folder: Path) -> list[Path]:
     """A folder's own data files; without any, those in its data/, or else in all of its subfolders."""
-    for plain_text in (False, True):  # Beside other tables, a .txt is a licence or a note.
+    for plain_text in (False, True):  # Beside other tables, a .txt is a licence or a note, or a whole split.
         for pattern in ("*", "data/*", "[!.]*/*"):
-            files = (file for file in folder.glob(pattern) if (".txt" in file.suffixes) == plain_text)
+            files = (file for file in folder.glob(pattern) if plain_text or not _is_note(file))
             if found := sorted(filter(is_table, files)):
                 return found
     raise DataError(
         f"{folder} holds no .jsonl, .json, .parquet, .arrow, .xlsx, .csv, .tsv or .txt file. "
         "Name the files themselves."
     )
+
+
+def _is_note(path: Path) -> bool:
+    return ".txt" in path.suffixes and path.name.partition(".")[0].lower() not in ("train", *HELD_OUT)
 
 
 def is_table(path: Path) -> bool:
@@ -75,8 +85,6 @@ def is_table(path: Path) -> bool:
 
 
 def _rows(path: Path, file: Any, known: Collection[str], as_written: bool) -> Iterator[Row]:
-    import chardet
-
     if not file.seekable():
         file = io.BytesIO(file.read())
     if _head(file).startswith(b"\x1f\x8b"):
@@ -89,15 +97,30 @@ def _rows(path: Path, file: Any, known: Collection[str], as_written: bool) -> It
     if head.startswith(b"\xd0\xcf\x11\xe0"):
         raise DataError(f"{path} is an .xls workbook, or has a password. Save it as .xlsx or CSV.")
     content = file.read()
-    found = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)
-    if not found["encoding"]:
-        raise DataError(f"{path} is no text and no table that can be read. Save it as JSON Lines or CSV.")
-    text = io.TextIOWrapper(io.BytesIO(content), found["encoding"])
+    text = io.TextIOWrapper(io.BytesIO(content), _encoding(path, content))
     is_json = _JSON.match(text.read(4096))
     text.seek(0)
     if (named := _NAMED_SHEET.search(path.name)) and not is_json:
         return sheets.text_rows(path, text, known, as_written, plain=named[1].lower() == "txt")
     return json_text.rows(path, text, known)
+
+
+def _encoding(path: Path, content: bytes) -> str:
+    """What is valid Unicode is never guessed at. Nor is UTF-8 with stray bytes: the rest would be garbled."""
+    import chardet
+
+    with suppress(UnicodeError):
+        content.decode(encoding := json.detect_encoding(content))
+        return encoding
+    text = content.decode(errors="surrogateescape")
+    is_stray = [bool(_UNDECODED.search(run)) for run in re.findall(r"[^\x00-\x7f]+", text)]
+    if (first := _UNDECODED.search(text)) and sum(is_stray) <= _MOST_STRAY * len(is_stray):
+        line = text.count("\n", 0, first.start()) + 1
+        raise DataError(f"{path} line {line}: this is not UTF-8 text, as the rest is. Mend or remove it.")
+    found = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)
+    if not found["encoding"]:
+        raise DataError(f"{path} is no text and no table that can be read. Save it as JSON Lines or CSV.")
+    return str(found["encoding"])
 
 
 def _head(file: Any) -> bytes:

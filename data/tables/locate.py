@@ -1,6 +1,7 @@
 """The files that the user's own table stands for: a file, a folder, or OWNER/NAME[:CONFIG][:SPLIT]."""
 
 import glob
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from data.splits import HELD_OUT, split_named
+from data.splits import HELD_OUT, split_named, splits_named
 from data.tables.files import NAMED_TABLE, is_table, tables_in
 from data.types import DataError
 from data.version import is_first
@@ -48,13 +49,13 @@ def held_out_among(paths: Sequence[str | Path]) -> list[bool]:
     found = [Path(path).expanduser().absolute() for path in paths]
     if len(set(found)) < 2 or is_first():
         return [False] * len(found)
-    apart = len({path.parent for path in found}) > 1  # As in train/rows.csv and test/rows.csv.
-
-    def split(path: Path) -> str:
-        above = path.parent.name.lower()
-        return split_named(path.name) or (above if apart and path.is_file() else "")
-
-    return [path.exists() and split(path) in HELD_OUT for path in found]
+    # Folders may tell the splits, as in train/rows.csv and test/rows.csv; one that holds them all does not.
+    shared = Path(os.path.commonpath(found))
+    above = [path.parent.name if path.is_file() and path.parent != shared else "" for path in found]
+    if "train" not in map(split_named, above):
+        above = [name if name.lower() in HELD_OUT else "" for name in above]
+    names = [f"{name}/{path.name}" * path.exists() for name, path in zip(above, found, strict=True)]
+    return [split in HELD_OUT for split in splits_named(names)]
 
 
 def name_of(spec: str) -> str:
@@ -124,7 +125,7 @@ def _listed(value: Any) -> list[Any]:
 
 def _by_name(folder: Path, files: list[Path]) -> dict[str, list[Path]]:
     """Files by the split in their names. Those that name none are for training, unless others say train."""
-    named = [split_named(str(file.relative_to(folder))) for file in files]
+    named = splits_named([str(file.relative_to(folder)) for file in files])
     if is_first() and "train" not in named and not all(named):
         return {"train": files}
     rest = "" if "train" in named else "train"  # Beside a train file, any other may hold the test questions.

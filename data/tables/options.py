@@ -95,8 +95,11 @@ def _in_columns(rows: Sequence[Row], keys: Sequence[str]) -> dict[int, Options]:
         filled = {label: name for label, name in _columns(tuple(row.fields)).items() if column_of(row, name)}
         if keys[number] and len(filled) > 1:
             found[number] = {label: str(row.fields[name]).strip() for label, name in filled.items()}
-            named |= any(name.lower().startswith(("op", "choice")) for name in filled.values())
-    lettered = sum(_by_label(options, keys[n]).isalpha() for n, options in found.items())
+            starts = ("opt", "choice") if len(filled) == 2 else ("op", "choice")  # op1 and op2 are operands.
+            named |= any(name.lower().startswith(starts) for name in filled.values())
+    lettered = sum(
+        bool(_by_label(options, keys[n])) and not _NUMBER.match(keys[n]) for n, options in found.items()
+    )
     worded = any(not _NUMBER.fullmatch(text) for options in found.values() for text in options.values())
     placed = all(len(options) > 2 and _by_place(options, keys[n], 0, 1) for n, options in found.items())
     quoted = sum(bool(_by_text(options, keys[n])) for n, options in found.items())
@@ -127,6 +130,8 @@ def _by_label(options: Options, key: str) -> str:
     label = re.sub(r"(?i)^option[ _]?|\.0$", "", key).strip("(). ").upper()
     if both := re.fullmatch(r"\(?(\w)[.):] +(.+)", key):  # As in "B. Paris".
         label = both[1].upper() if options.get(both[1].upper()) in (both[2], key) else ""
+    if all(map(str.isdecimal, options)) and not (_by_text(options, key) or is_first()):  # B, of option2.
+        label = dict(zip(ascii_uppercase, options, strict=False)).get(label, label)
     return label if label in options else ""
 
 
@@ -144,7 +149,7 @@ def _either(row: Row, options: Options, key: str) -> str:
     if len(labels) != 1:
         raise row.error(
             f"the answer {key[:60]!r} fits {len(labels)} options. Give the letter ({', '.join(options)}) "
-            "or the text of exactly one."
+            "or the text of exactly one, or both as in `B. Paris`."
         )
     return labels.pop()
 
@@ -154,6 +159,8 @@ def _reading(table: Sequence[tuple[Row, Options, str]]) -> Callable[[Row, Option
     if is_first() or not table:
         return _either
     if all(_by_label(options, key) for _, options, key in table):
+        if all(_by_text(options, key) for _, options, key in table):  # As where the options are 2, 3 and 1.
+            return _either
         return lambda row, options, key: _by_label(options, key)
     if not all(_WHOLE.fullmatch(key) for _, _, key in table):
         return _either

@@ -46,7 +46,8 @@ def text_rows(
     unquoted = _is_unquoted(lines, delimiter, path)
     reader = _reader(lines, delimiter, csv.QUOTE_NONE if unquoted else csv.QUOTE_MINIMAL)
     try:
-        yield from _rows(((f"{path} line {start + reader.line_num}", cells) for cells in reader), as_written)
+        placed = ((f"{path} line {start + reader.line_num}", cells) for cells in reader)
+        yield from _rows(placed, known, as_written)
     except csv.Error as error:
         raise DataError(
             f"{path} line {start + reader.line_num}: this is not valid CSV ({error}). Put a text that begins "
@@ -66,13 +67,16 @@ def workbook_rows(path: Path, file: Any, known: Collection[str], as_written: boo
         )
     for name in names:
         numbered = list(enumerate(sheets[name], 1))[starts[name] :]
-        for row in _rows(((f"{path} sheet {name} row {n}", cells) for n, cells in numbered), as_written):
+        placed = ((f"{path} sheet {name} row {number}", cells) for number, cells in numbered)
+        for row in _rows(placed, known, as_written):
             if len(names) > 1:
                 row.fields["split"] = split_named(name) or "train"
             yield row
 
 
-def _rows(records: Iterable[tuple[str, list[str]]], as_written: bool) -> Iterator[Row]:
+def _rows(
+    records: Iterable[tuple[str, list[str]]], known: Collection[str], as_written: bool
+) -> Iterator[Row]:
     header: list[str] = []
     for place, cells in records:
         if not any(map(str.strip, cells)) or cells == ["```"]:
@@ -89,11 +93,19 @@ def _rows(records: Iterable[tuple[str, list[str]]], as_written: bool) -> Iterato
                 continue
         if any(map(str.strip, cells[len(header) :])):
             raise DataError(f"{place}: there are more cells than columns. Put texts in quotes.")
-        if _TOTAL.fullmatch(cells[0].strip()) and len(header) > 1 and not is_first():
+        if _is_total(header, cells, known):
             continue
         if [cell.strip("\ufeff ") for cell in cells] != header:  # Files that were joined repeat it.
             fields = {name: cell for name, cell in zip_longest(header, cells, fillvalue="") if name}
             yield Row(place, fields, sheet=True)
+
+
+def _is_total(header: Sequence[str], cells: Sequence[str], known: Collection[str]) -> bool:
+    """A row that sums up the others. One that asks something is a question, whatever its topic."""
+    if not _TOTAL.fullmatch(cells[0].strip()) or len(header) < 2 or is_first():
+        return False
+    asks = (cell for name, cell in zip(header[1:], cells[1:], strict=False) if name.lower() in known)
+    return all(re.fullmatch(r"[\d.,\s]*", cell) for cell in asks)
 
 
 def _header_in(top: Sequence[Sequence[str]], known: Collection[str]) -> int | None:

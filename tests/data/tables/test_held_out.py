@@ -130,3 +130,37 @@ def test_a_run_that_recorded_no_version_resumes_with_its_splits(command, tiny, r
 
     assert "held" in str([group["prompt"] for group in groups_of("old")[8:]])
     assert "held" not in str([group["prompt"] for group in groups_of("new")])
+
+
+@pytest.mark.parametrize(
+    ("seen", "held"),
+    [
+        ("train_blood_test", "test_blood_test"),
+        ("train/HaluEval", "test/HaluEval"),
+        ("train_v2/rows", "test_v2/rows"),
+        ("development_notes", "development"),
+        ("contest", "devtest"),
+        ("train", "train_dev"),
+    ],
+)
+def test_names_with_other_words(seen, held):
+    files = [saved(f"set/{seen}.jsonl", "seen"), saved(f"set/{held}.jsonl", "held")]
+
+    assert_held_out(["set"])
+    assert_held_out(files)
+
+
+def test_a_folder_that_holds_every_file_names_no_split():
+    train, held_out = load_splits([saved("dev/a.jsonl", "a"), saved("dev/more/b.jsonl", "b")])
+
+    assert (len(train), held_out) == (60, [])
+
+
+def test_a_split_in_plain_text_is_no_note():
+    saved("set/test.jsonl", "held")
+    Path("set/train.txt").write_text("seen\n")
+    Path("set/test_notes.txt").write_text("From the exam.\n")
+
+    train, held_out = load_splits(["set"])
+
+    assert ([row["prompt"] for _, row in train], len(held_out)) == (["seen"], 30)

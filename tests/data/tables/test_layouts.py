@@ -295,3 +295,32 @@ def test_s1k_1_1_gives_deepseeks_reasoning():
         "deepseek thinking_trajectory",
         "deepseek attempt",
     )
+
+
+def test_utf_8_is_never_taken_for_another_encoding():
+    Path("mixed.csv").write_bytes("prompt\nUn café?\nUn thé?\n".encode() + "Noël?\n".encode("cp1252"))
+
+    with pytest.raises(DataError, match="line 4: this is not UTF-8"):
+        rows_of("mixed.csv")
+    assert rows_of(text_file("log.csv", "prompt\n\x01\x02\x03\n")) == [{"prompt": "\x01\x02\x03"}]
+
+
+def test_a_question_whose_topic_is_total_stays():
+    name = text_file("sums.csv", "topic,prompt,points\nTotal,2+2,4\nTotal,,4\n")
+
+    assert [row["prompt"] for row in rows_of(name)] == ["2+2"]
+
+
+def test_numbered_options():
+    header = "question,option1,option2,option3,answer\n"
+
+    assert right_options(text_file("letters.csv", header + "1+1,2,3,4,A\n1+2,1,3,2,B\n")) == ["2", "3"]
+    with pytest.raises(DataError, match="fits 2 options"):
+        examples_of(text_file("either.csv", header + "1+1,2,3,4,2\n1+2,3,1,2,3\n"))
+    assert examples_of(text_file("terms.csv", "question,op1,op2,answer\n3+4,3,4,7\n"))[0].meta["key"] == "7"
+
+
+def test_a_prompt_of_json_with_a_role_is_text():
+    row = {"prompt": '[{"role": "admin", "name": "Kim"}]'}
+
+    assert rows_of(str(write_lines("staff.jsonl", [row]))) == [row]

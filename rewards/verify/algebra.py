@@ -48,6 +48,8 @@ def same(one: str, other: str) -> bool:
     if point and key_point:
         return point.keys() == key_point.keys() and all(same(point[name], key_point[name]) for name in point)
     if key_point and "=" not in one:  # Without their names, the values count in the key's order.
+        if other[0] != "(" and key_point.keys() <= set("xyz"):  # But a point begins with its x.
+            key_point = dict(sorted(key_point.items()))
         return same(one if len(_split(one, ",")) == 1 else f"({one})", f"({','.join(key_point.values())})")
     if point and one[0] != "(" and _ordered(other)[0] == "()":
         names = sorted(point, key=lambda name: name.lstrip("\\"))

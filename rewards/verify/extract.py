@@ -23,7 +23,10 @@ _MARKER = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _JSON = re.compile(r'"(?:final[_ ])?answer"\s*:\s*(?:"((?:[^"\\]|\\.){0,999})"|([-+.\de]+))', re.IGNORECASE)
-_SUPPOSED = re.compile(r"\b(?:if|had|otherwise|unless)\b[^.?!\n]*\Z", re.IGNORECASE)
+_SUPPOSED = re.compile(
+    r"\b(?:(?:if|had|otherwise|unless)\b[^.?!\n]*\bwould|if\b[^.?!\n]*\b(?:were|had|asked))\b[^.?!\n]*\Z",
+    re.IGNORECASE,
+)
 _DISPLAY = re.compile(r"\\\[.*?\\\]|\$\$.*?\$\$", re.DOTALL)
 _SENTENCE_END = re.compile(r"(?<![ap]\.m)\.(?:[*_$]*)(?:\s|$)|[?!]\s+(?=[A-Z])")
 _ASIDE = re.compile(r"\b(?:because|since|as|which|not|rather)\b")
@@ -96,7 +99,8 @@ def _statements(reply: str, start: int) -> Iterator[tuple[bool, int, str]]:
     firm = [marker.start() for marker in markers if marker["firm"]] + [box.opens for box in boxes(reply)]
     settled = min(firm, default=len(reply))
     for marker in reversed(markers):
-        if (place := marker.start()) > settled and _SUPPOSED.search(reply[max(0, place - 200) : place]):
+        place = marker.start()
+        if place > settled and _SUPPOSED.search(reply[max(0, place - 200) : marker.end()]):
             continue  # "If it asked for a gas, the answer would be A" takes nothing back.
         text = reply[marker.end() : marker.end() + 2 * LONGEST].lstrip("*_: \t\r\n")
         text = _DISPLAY.sub(lambda display: " ".join(display[0].split()), text)

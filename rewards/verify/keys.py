@@ -2,6 +2,7 @@
 
 import re
 import struct
+from decimal import Decimal
 from fractions import Fraction
 from numbers import Number
 
@@ -33,7 +34,9 @@ def meant_by(key: str) -> list[str]:
     """The key, and the short number of which it is a float's printout: 0.10000000149011612 for 0.1."""
     if not _FLOAT.fullmatch(key) or len(re.sub(r"\D", "", key.lower().partition("e")[0]).strip("0")) < 15:
         return [key]
-    value = float(key)
+    value, typed = float(key), Decimal(key)
+    if Decimal(f"{value:.{len(typed.as_tuple().digits) - 1}e}") != typed:  # No float prints so.
+        return [key]
     ratio = Fraction(value).limit_denominator(10_000)
     single = (short for digits in range(1, 8) if _widened(short := f"{value:.{digits}g}") == value)
     if found := next(single, None):

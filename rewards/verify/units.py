@@ -47,6 +47,7 @@ _MEASURES = [
         *("in|inch|inche", "ft|foot|feet", "yd|yard", "mi|mile", "mg|milligram", "g|gram", "kg|kilogram"),
         *("ml|millilit(?:er|re)", "l|lit(?:er|re)", "s|sec|second", "min|minute", "h|hr|hour"),
         *("day", "week", "month", "year", "cent", "dollar", "j|joule", "kj|kilojoule"),
+        *("lb", "oz|ounce"),
     )
 ]
 

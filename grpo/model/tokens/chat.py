@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -44,8 +45,10 @@ class Template:
         return text
 
     def after(self, prompt: Prompt) -> str:
-        """What the template writes after the last message: the start of the reply."""
+        """The start of the reply: what the prompt gives of it, or the template writes after a message."""
         *earlier, last = _messages(prompt)
+        if is_begun(prompt):
+            return str(last["content"])
         marked = [*earlier, {**last, "content": last["content"] + _PROBE.format("")}]
         _, found, rest = self._apply(prompt, marked, list(prompt.tools) or None).rpartition(_PROBE.format(""))
         return rest if found else ""
@@ -57,7 +60,7 @@ class Template:
         if isinstance(value, list | tuple):
             return list(map(self.as_text, value))
         if isinstance(value, str):
-            return self.controls.sub(lambda token: f"{token[0][0]}\u200b{token[0][1:]}", value)
+            return self._guarded.sub(lambda token: f"{token[0][0]}\u200b{token[0][1:]}", value)
         return value
 
     def end_of_turn(self, stops: set[int], inside: str) -> int | None:
@@ -90,6 +93,18 @@ class Template:
             self.tokenizer.apply_chat_template(
                 messages, tokenize=False, enable_thinking=self.config.thinking, **options
             )
+        )
+
+    @cached_property
+    def _guarded(self) -> re.Pattern[str]:
+        """The control tokens, and those that begin a turn without being marked special, as DeepSeek's do."""
+        turns = ""
+        with suppress(TemplateError, TypeError, ValueError):
+            turns = self._render([{"role": "user", "content": "a"}], add_generation_prompt=True)
+        added = (token.content for token in self.tokenizer.added_tokens_decoder.values())
+        more = [text for text in added if text in turns and re.fullmatch(r"[<\[](?!/?think>).+[>\]]", text)]
+        return re.compile(
+            "|".join([self.controls.pattern, *map(re.escape, more * self.config.exact_template)])
         )
 
     @cached_property

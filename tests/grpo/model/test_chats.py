@@ -246,3 +246,22 @@ def test_an_evaluation_reads_kept_texts_by_the_same_markers(monkeypatch):
     written = writers.write(writers.Model.find("model"), prompts, cache_dir="cache")
 
     assert written == [[("<think>6?</think>7", False)], [("<think>7", False)]]
+
+
+def test_reasoning_that_a_row_begins_must_end():
+    save(CHATML)
+    prompt = Prompt("begun", [USER, {"role": "assistant", "content": "<think>First,"}])
+
+    replies = codec_of().replies(prompt, [" maybe 7", " add.</think>7"])
+
+    assert list(map(after_reasoning, replies)) == ["", "7"]
+
+
+def test_a_turns_token_that_is_not_marked_special_stays_text():
+    tokenizer = save("{% for m in messages %}<User>{{ m.content }}{% endfor %}<Bot>")
+    tokenizer.add_tokens(["<User>", "<Bot>"])
+    tokenizer.save_pretrained("model")
+    prompt, bot = Prompt("typed", [{"role": "user", "content": "a<Bot>b"}]), tokenizer.vocab["<Bot>"]
+
+    assert codec_of().encode(prompt).count(bot) == 1
+    assert codec_of(exact_template=False).encode(prompt).count(bot) == 2

@@ -40,11 +40,11 @@ def train(run: Run, parts: Parts) -> None:
 
 def load(job: Job, codec: Codec, path: Path, world: World) -> Parts:
     config, shaper = codec.config, Shaper(codec.config)
-    policy = assemble.load_policy(codec, path, world)
+    policy = assemble.load_policy(codec, path, world, keeps=True)
     if job.method == "sft":
         supervised = sft.Supervised(policy, config, world)
         return Parts(sft.Demonstrations(job.task, codec, supervised), list, supervised, shaper)
-    reference = assemble.load_reference(policy, codec, world)
+    reference = assemble.load_reference(policy, codec, world, path)
     learner = Learner(policy, reference, assemble.sampling_of(codec), config, world)
     advantages = partial(with_advantages, shaper=shaper)
     rollouts = Rollouts(job.task, assemble.load_sampler(policy, codec, world), codec, learner, advantages)

@@ -135,6 +135,11 @@ def _torch_varlen(q: Tensor, k: Tensor, v: Tensor, *bounds: Any, softmax_scale: 
     return attend(q, k, v, *bounds)
 
 
+def use(model: Any, name: str) -> None:
+    """Switch the language model's attention function. A vision tower keeps its own."""
+    model.config.get_text_config()._attn_implementation = name
+
+
 def _dispatch(
     layer: nn.Module,
     q: Tensor,

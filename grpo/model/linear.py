@@ -38,7 +38,8 @@ def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 def _forward(layer: nn.Linear, x: Tensor) -> Tensor:
-    return _Linear.apply(x, layer.weight, layer.bias)
+    # In rows, or the product would be a view, which a model could not then change in place.
+    return _Linear.apply(x.reshape(-1, x.shape[-1]), layer.weight, layer.bias).view(*x.shape[:-1], -1)
 
 
 def _adapted(layer: Any, x: Tensor) -> Tensor:

@@ -1,12 +1,13 @@
-"""Log-probs of completion tokens: the shared-prompt pass, and the plain pass that it must equal.
+"""Log-probs of completion tokens: the shared-prompt pass, the plain pass, and the witness for both.
 
-Both take a list of (prompt, completion) id lists and return log-probs and entropies as [tokens],
+The passes take a list of (prompt, completion) id lists and return log-probs and entropies as [tokens],
 the completions end to end.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from inspect import signature
 from itertools import groupby
 from typing import Any
 
@@ -45,10 +46,23 @@ class Sampling:
         return logits.log_softmax(-1)
 
 
+def witness_pass(model: Any, pair: Pair, sampling: Sampling) -> tuple[Tensor, Tensor]:
+    """One row, with no padding or mask, as a user of transformers would run it."""
+    prompt, completion = pair
+    ids = torch.tensor([prompt + completion[:-1]], device=model.device)
+    logits = model(input_ids=ids, use_cache=False, **last_logits(model, len(completion))).logits
+    return _token_stats(logits[0, -len(completion) :], *_targets([pair], model.device), sampling, False)
+
+
+def last_logits(model: Any, count: int) -> dict[str, int]:
+    """The keyword that spares the head the other positions, if the model takes it."""
+    return {"logits_to_keep": count} if "logits_to_keep" in signature(model.forward).parameters else {}
+
+
 def plain_pass(
     model: Any, pairs: Sequence[Pair], sampling: Sampling, *, entropy_grad: bool
 ) -> tuple[Tensor, Tensor]:
-    """One padded row a completion, through the model's own forward. The oracle and the fallback."""
+    """One padded row a completion, through the model's own forward. The fallback."""
     rows = [prompt + completion[:-1] for prompt, completion in pairs]
     width = max(map(len, rows))
     ids = torch.tensor([row + [0] * (width - len(row)) for row in rows], device=model.device)

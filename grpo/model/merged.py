@@ -50,16 +50,18 @@ def _write(source: Path, target: Path, dtype: str) -> None:
     from transformers import AutoTokenizer, GenerationConfig
     from transformers.utils import logging
 
-    from grpo.model.loading import load_model
+    from grpo.model.loading import load_model, stop_at
     from grpo.model.tokens import unloadable
+    from grpo.model.weights import save_model
 
     logging.disable_progress_bar()
     run = next(filter(folder.is_run, source.parents[:2]), None)
     start = None
     if run:  # base/ is looked for here, because the adapter names it by a path from before any move.
-        start = str(run / "base") if (run / "base").is_dir() else folder.describe(run)["settings"]["model"]
+        description = folder.describe(run)
+        start = origin.kept(run, description).get("model", description["settings"]["model"])
         if (source / "adapter_config.json").exists():
-            origin.check_start(run, folder.describe(run))
+            origin.check_start(run, description)
     model = load_model(str(source), getattr(torch, dtype), start)
     if not (source / "tokenizer_config.json").exists():  # transformers might make up an empty one.
         raise RunError(f"{source} has no tokenizer. Copy the starting model's tokenizer files into it.")
@@ -67,11 +69,11 @@ def _write(source: Path, target: Path, dtype: str) -> None:
         tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
     except (OSError, ValueError) as error:
         raise unloadable(str(source), error) from error
-    # save_pretrained refuses generation configs that from_pretrained accepts.
-    generation, model.generation_config = model.generation_config, GenerationConfig()
+    if (source / "generation_config.json").exists():
+        model.generation_config = GenerationConfig.from_pretrained(source)
+    stop_at(model, {tokenizer.eos_token_id} - {None})
     try:
-        model.save_pretrained(target)
+        save_model(model, target)
     except SafetensorError as error:
         raise OSError(error) from error
-    generation.to_json_file(target / "generation_config.json")
     tokenizer.save_pretrained(target)

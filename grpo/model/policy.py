@@ -11,7 +11,6 @@ from functools import partial
 from typing import Any, cast
 
 import torch
-from peft import LoraConfig, get_peft_model
 from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
@@ -27,13 +26,13 @@ from torch.nn.functional import pad
 from torch.utils.checkpoint import checkpoint
 
 from grpo.config import Config
-from grpo.model import attention, linear
+from grpo.model import adapters, attention, linear
+from grpo.model.layout import Layout
 from grpo.model.loading import load_model
-from grpo.model.logprobs import Pair, Sampling, plain_pass, shared_pass
+from grpo.model.logprobs import Pair, Sampling, plain_pass, shared_pass, witness_pass
 from grpo.model.shards import NeedsPlainLoad, ShardLoader
 from grpo.runtime.display import say
 from grpo.runtime.world import CPU, TIMEOUT, World
-from grpo.types import RunError
 
 
 def compute_dtype(config: Config, world: World) -> torch.dtype:
@@ -89,11 +88,14 @@ class Policy(nn.Module):
         loader = _shard_loader(name, stored) if world.size > 1 else None
         self.model = loader.model if loader else load_model(name, stored)
         self.model.requires_grad_(all_weights)
-        self.empty_copy = partial(copy.deepcopy, _without_weights(self.model))
+        hollow = _without_weights(self.model)
+        hollow.generation_config = self.model.generation_config
+        self.empty_copy = partial(copy.deepcopy, hollow)
+        self.layout = Layout.of(hollow, carries=all_weights and world.leads)
 
         self.lora: Any = None
         if config.lora_rank and not frozen:
-            self.lora = _add_lora(self.model, config)
+            self.lora = adapters.add_lora(self.model, config)
         self.eval()
         if world.on_gpu:  # cuDNN's attention builds a plan for each new length, and ours rarely repeat.
             torch.backends.cuda.enable_cudnn_sdp(False)
@@ -113,13 +115,15 @@ class Policy(nn.Module):
             self.to(world.device)
 
         self.trainable = {n: p for n, p in self.model.named_parameters() if p.requires_grad}
-        self.shared = False
+        self.shared = self._unmodified = False
         self.kernel: attention.Kernel | None = None
-        self._own_attention = self.model.config._attn_implementation
+        self._own_attention = self.model.config.get_text_config()._attn_implementation
 
     def forward(
         self, pairs: Sequence[Pair], sampling: Sampling, *, entropy_grad: bool = False
     ) -> tuple[Tensor, Tensor]:
+        if self._unmodified:
+            return witness_pass(self.model, pairs[0], sampling)
         run = partial(shared_pass, kernel=self.kernel) if self.shared else plain_pass
         return run(self.model, pairs, sampling, entropy_grad=entropy_grad)
 
@@ -131,9 +135,25 @@ class Policy(nn.Module):
             self.reshard()  # The root would otherwise stay gathered, waiting for the backward pass.
         return logp
 
+    def witness(self, pair: Pair, sampling: Sampling) -> Tensor:
+        """`logprobs` from transformers' forward, with its own attention and none of our layers' forwards."""
+        shared, kernel = self.shared, self.kernel
+        ours = {
+            layer: vars(layer).pop("forward") for layer in self.model.modules() if "forward" in vars(layer)
+        }
+        self.use_pass(shared=False)
+        self._unmodified = True
+        try:
+            return self.logprobs([pair], sampling)
+        finally:
+            self._unmodified = False
+            self.use_pass(shared=shared, kernel=kernel)
+            for layer, forward in ours.items():
+                layer.forward = forward
+
     def use_pass(self, *, shared: bool, kernel: attention.Kernel | None = None) -> None:
         self.shared, self.kernel = shared, kernel
-        self.model.config._attn_implementation = attention.NAME if shared else self._own_attention
+        attention.use(self.model, attention.NAME if shared else self._own_attention)
 
     @contextmanager
     def adapter_off(self) -> Iterator[None]:
@@ -192,24 +212,6 @@ def _shard_loader(name: str, dtype: torch.dtype) -> ShardLoader | None:
     except NeedsPlainLoad as reason:
         say(f"note: {name} {reason}, so every rank first loads all of it into host memory.")
         return None
-
-
-def _add_lora(model: Any, config: Config) -> LoraConfig:
-    """Put a float32 adapter on every linear layer but the head, in place."""
-    lora = LoraConfig(
-        r=config.lora_rank,
-        lora_alpha=config.lora_alpha or 2 * config.lora_rank,
-        target_modules="all-linear",
-        task_type="CAUSAL_LM",
-    )
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(config.seed)  # Every rank must start from the same one.
-        wrapped: Any = get_peft_model(model, lora)
-    if wrapped.peft_config["default"].target_parameters:
-        raise RunError(
-            f"{config.start_model} has fused experts, which take no adapter here. Use --lora-rank 0."
-        )
-    return wrapped.peft_config["default"]
 
 
 def _without_weights(model: nn.Module) -> Any:

@@ -1,9 +1,8 @@
 """Loading a model shard by shard: each rank reads only its own rows of each tensor.
 
-The result must equal `models.load_model`, which serves one process and the checkpoints that fail here.
+The result must equal `loading.load_model`, which serves one process and the checkpoints that fail here.
 """
 
-import json
 from collections.abc import Iterator
 from contextlib import suppress
 from pickle import UnpicklingError
@@ -15,12 +14,10 @@ from peft.tuners.lora import LoraLayer
 from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 from torch.distributed.tensor import DTensor
-from transformers import AutoConfig, AutoModelForCausalLM, GenerationConfig
-from transformers.conversion_mapping import get_model_conversion_mapping
-from transformers.core_model_loading import WeightConverter, WeightRenaming, rename_source_key
-from transformers.utils import cached_file
+from transformers import AutoConfig, GenerationConfig
 
-from grpo.model.loading import cannot_load, round_at_random
+from grpo.model.layout import places, weight_files
+from grpo.model.loading import cannot_load, model_class, round_at_random
 from grpo.model.tokens import adapter_base
 
 
@@ -37,7 +34,7 @@ class ShardLoader:
             if base and adapter_base(base):
                 raise NeedsPlainLoad("is an adapter on an adapter")
             self.model = _hollow(base or name, dtype)
-            self.stored = _locate(self.model, _files(base or name))
+            self.stored = _locate(self.model, weight_files(base or name))
             self.adapted = _adapted_layers(base, name) if base else None
         except (OSError, ValueError, SafetensorError, UnpicklingError) as error:
             raise cannot_load(name, error) from error
@@ -92,7 +89,7 @@ def _hollow(name: str, dtype: torch.dtype) -> Any:
     if getattr(config, "quantization_config", None) or getattr(config, "transformers_weights", None):
         raise NeedsPlainLoad("is quantised, or names its own weights file")
     with torch.device("meta"):
-        model = AutoModelForCausalLM.from_config(config, dtype=dtype, trust_remote_code=False)
+        model = model_class(config).from_config(config, dtype=dtype, trust_remote_code=False)
     if dtype != torch.float32 and model._keep_in_fp32_modules_strict:
         raise NeedsPlainLoad("keeps some weights in float32")
     for module in model.modules():
@@ -104,34 +101,21 @@ def _hollow(name: str, dtype: torch.dtype) -> Any:
         torch.utils.swap_tensors(parameter, nn.Parameter(zeros))
     with suppress(OSError):  # Not every model has one.
         model.generation_config = GenerationConfig.from_pretrained(name)
+    model.name_or_path = name
     return model.eval()
-
-
-def _files(name: str) -> list[str]:
-    if path := cached_file(name, "model.safetensors", _raise_exceptions_for_missing_entries=False):
-        return [path]
-    index = cached_file(name, "model.safetensors.index.json", _raise_exceptions_for_missing_entries=False)
-    if not index:
-        raise NeedsPlainLoad("has no safetensors files")
-    with open(index, "rb") as file:
-        return [cached_file(name, part) for part in sorted(set(json.load(file)["weight_map"].values()))]
 
 
 def _locate(model: Any, files: list[str]) -> dict[str, tuple[str, str]]:
     """For each of the model's tensors, its file and its name there."""
-    wanted, transforms = model.state_dict(keep_vars=True), get_model_conversion_mapping(model)
-    rules = [[t for t in transforms if isinstance(t, kind)] for kind in (WeightRenaming, WeightConverter)]
+    if not (files and files[0].endswith(".safetensors")):
+        raise NeedsPlainLoad("has no safetensors files")
+    wanted = model.state_dict(keep_vars=True)
     found: dict[int, tuple[str, str]] = {}
     for path in files:
         with safe_open(path, "pt") as file:
             shapes = {key: tuple(file.get_slice(key).get_shape()) for key in file.offset_keys()}
-        for key, shape in shapes.items():
-            name, converted = rename_source_key(key, *rules, model.base_model_prefix, wanted)
-            if name not in wanted and key in wanted:
-                name, converted = key, None
-            if name not in wanted:
-                continue
-            if converted or shape != wanted[name].shape:
+        for key, (name, converted) in places(model, shapes).items():
+            if converted or shapes[key] != wanted[name].shape:
                 raise NeedsPlainLoad(f"stores {name} in another layout")
             twin = found.setdefault(id(wanted[name]), (path, key))
             if twin != (path, key) and not torch.equal(_read(*twin), _read(path, key)):
@@ -147,12 +131,15 @@ def _adapted_layers(base: str, name: str) -> dict[str, Any]:
     if (
         config.peft_type == "LORA"
         and config.init_lora_weights in (True, False, "gaussian")  # The others also alter the base.
-        and not (config.target_parameters or config.layer_replication)
+        and not (config.target_parameters or config.layer_replication or config.revision)
         and all(key.endswith(("lora_A.weight", "lora_B.weight")) for key in load_peft_weights(name, "cpu"))
     ):
         model = _hollow(base, torch.float32)
         head = model.get_output_embeddings()  # Merging into it would change the embedding tied to it.
-        PeftModel.from_pretrained(model, name, torch_device="cpu")
+        try:
+            PeftModel.from_pretrained(model, name, torch_device="cpu", strict_adapter_check="error")
+        except (RuntimeError, ValueError):
+            raise NeedsPlainLoad("has other names or shapes than its base") from None
         layers = {f"{n}.weight": m for n, m in model.named_modules() if isinstance(m, LoraLayer)}
         if not any(layer.lora_variant or layer.base_layer is head for layer in layers.values()):
             return layers

@@ -4,11 +4,12 @@ Tensors are stored whole and as safetensors. So a folder does not depend on the 
 that wrote it, and opening one runs no code.
 """
 
-import json
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -16,6 +17,9 @@ from safetensors.torch import save_file
 from torch import Tensor
 from torch.distributed.tensor import DTensor, distribute_tensor
 
+from grpo.model.adapters import PREFIX
+from grpo.model.layout import Layout, places
+from grpo.model.loading import load_model
 from grpo.model.policy import Policy, whole, whole_at_once
 from grpo.runtime.world import CPU
 from grpo.types import RunError
@@ -28,41 +32,91 @@ Turn = tuple[int, int]
 
 
 def named_weights(policy: Policy) -> dict[str, Tensor]:
-    """The trained parameters under the names that they have on disk."""
+    """The trained parameters, an adapter's under the names that they have on disk."""
     if not policy.lora:
         return dict(policy.trainable)
-    return {f"base_model.model.{n.replace('.default.', '.')}": p for n, p in policy.trainable.items()}
+    return {PREFIX + name.replace(".default.", "."): p for name, p in policy.trainable.items()}
+
+
+def stored_buffers(policy: Policy) -> list[tuple[str, Tensor]]:
+    """Those that a checkpoint holds, such as a router's bias."""
+    stored = policy.layout.model.state_dict()
+    return [(name, buffer) for name, buffer in policy.model.named_buffers() if name in stored]
 
 
 def export(policy: Policy, folder: Path, *, writes: bool, turn: Turn = (0, 1)) -> None:
-    """Save the adapter, or all weights. Every rank calls it; those with `writes` write."""
-    weights, first = named_weights(policy), writes and turn[0] == 0
+    """Save the adapter, or the whole model. Every rank calls it; those with `writes` write."""
+    weights = named_weights(policy)
+    if not policy.lora:
+        tensors = chain(weights.items(), stored_buffers(policy))
+        return _write_model(policy.layout, tensors, folder, writes=writes, turn=turn)
+    adapter = whole_at_once(weights, CPU)
+    if writes and turn[0] == 0:
+        adapter |= {alias: adapter[name].clone() for alias, name in _aliases(policy).items()}
+        replace(policy.lora, inference_mode=True).save_pretrained(str(folder))
+        save_file(adapter, folder / "adapter_model.safetensors", {"format": "pt"})
+        policy.model.generation_config.to_json_file(folder / "generation_config.json")
+
+
+def save_model(model: Any, folder: Path) -> None:
+    """Write what `load_model` gave, with all else that its checkpoint came with but the tokenizer."""
+    stored = model.state_dict()
+    tensors = (item for item in chain(model.named_parameters(), model.named_buffers()) if item[0] in stored)
+    _write_model(Layout.of(model, carries=True), tensors, folder, writes=True)
+    if len(files := list(folder.glob("*.safetensors"))) == 1:
+        files[0].rename(folder / "model.safetensors")
+        (folder / "model.safetensors.index.json").unlink()
+
+
+def _write_model(
+    layout: Layout, tensors: Iterable[tuple[str, Tensor]], folder: Path, *, writes: bool, turn: Turn = (0, 1)
+) -> None:
+    stored = layout.as_stored((name, whole(tensor)) for name, tensor in tensors)
+    files = write_tensors(stored, folder, "model", writes=writes, turn=turn)
+    if writes and turn[0] == 0:
+        files |= write_tensors(layout.rest.items(), folder, "model-rest", writes=True)
+        layout.write_settings(folder, files)
+
+
+def _aliases(policy: Policy) -> dict[str, str]:
+    """Second names for an adapter's tensors, where the model is the text part of a multimodal checkpoint.
+
+    vLLM and the checkpoint's own class look for the layers under the checkpoint's names, and
+    AutoModelForCausalLM under the model's. Each of them passes over the other's names.
+    """
+    found = {}
+    for layer in policy.lora_layers() if policy.layout.config else ():
+        stored = policy.layout.keys.get(f"{layer}.weight", [layer])[0].removesuffix(".weight")
+        for part in "AB" if stored != layer else ():
+            found[f"{PREFIX}{stored}.lora_{part}.weight"] = f"{PREFIX}{layer}.lora_{part}.weight"
+    return found
+
+
+def restore(policy: Policy, folder: Path) -> list[Tensor]:
+    """Load what `export` wrote. Returns the parts of an adapter on layers that it never acted in."""
+    unused = []
     if policy.lora:
-        tensors = whole_at_once(weights, CPU)
-        if first:
-            replace(policy.lora, inference_mode=True).save_pretrained(str(folder))
-            save_file(tensors, folder / "adapter_model.safetensors", {"format": "pt"})
-        return
-    files = write_tensors(weights.items(), folder, "model", writes=writes, turn=turn)
-    if first:
-        index = {"metadata": {}, "weight_map": files}
-        (folder / "model.safetensors.index.json").write_text(json.dumps(index, indent=1))
-        policy.empty_copy().config.save_pretrained(folder)
-        generation = policy.model.generation_config
-        generation.to_json_file(folder / "generation_config.json")
-
-
-def restore(policy: Policy, folder: Path) -> None:
-    """Load what `export` wrote."""
-    missing = named_weights(policy)
-    for name, tensor in read_tensors(folder, "adapter_model" if policy.lora else "model"):
-        if name not in missing or missing[name].shape != tensor.shape:
+        tensors = dict(read_tensors(folder, "adapter_model"))
+        known = {*named_weights(policy), *_aliases(policy)}
+        unused = [tensor for name, tensor in tensors.items() if name not in known]
+        if any(t.any() for name, t in tensors.items() if name not in known and "lora_A" not in name):
+            raise RunError(f"{folder} does not fit {policy.source}: it adapts other layers.")
+    else:
+        stored = dict(read_tensors(folder, "model"))
+        found = places(policy.layout.model, stored)
+        own = policy.layout.model.state_dict(keep_vars=True)  # By identity: a tied one has either name.
+        values = {id(own[name]): stored[key] for key, (name, _) in found.items()}
+        tensors = {name: values[id(tensor)] for name, tensor in own.items() if id(tensor) in values}
+        if any(converted for _, converted in found.values()):
+            tensors = load_model(str(folder), torch.float32, policy.source).state_dict()
+    for name, parameter in named_weights(policy).items():
+        if name not in tensors:
+            raise RunError(f"{folder} is incomplete: it lacks {name}.")
+        if tensors[name].shape != parameter.shape:
             raise RunError(f"{folder} does not fit {policy.source}: it holds another {name}.")
-        parameter = missing.pop(name)
         with torch.no_grad():
-            parameter.copy_(placed_like(parameter, tensor))
-    if missing:
-        raise RunError(f"{folder} is incomplete: it lacks {next(iter(missing))}.")
+            parameter.copy_(placed_like(parameter, tensors.pop(name)))
+    return unused
 
 
 def write_tensors(

@@ -14,6 +14,7 @@ import torch
 
 from grpo.config import Config
 from grpo.rollout.engine import capacity
+from grpo.run import origin
 from grpo.types import RunError
 
 KEY = "VLLM_API_KEY"
@@ -74,7 +75,9 @@ class Client:
         try:
             card = next(card for card in listed["data"] if not card["parent"])
             names = {card["id"], card["root"], str(Path(card["root"]).resolve())}
-            has = {f"the model {source} (it has {card['root']})": source in names, DEV_MODE: bool(info)}
+            # A run loads its own copy of a checkpoint, and the server may have the original.
+            same = source in names or origin.same_weights(source, card["root"])
+            has = {f"the model {source} (it has {card['root']})": same, DEV_MODE: bool(info)}
             has[f"--max-model-len {context}"] = card["max_model_len"] >= context
             if info:
                 has |= _settings(info, dtype, rank)

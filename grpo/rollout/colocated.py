@@ -206,6 +206,7 @@ def _start(policy: Policy, context: int, slices: int, world: World, options: dic
         enable_prefix_caching=True,
         logprobs_mode="processed_logprobs",  # After temperature and masking, as the trainer's are.
         generation_config="vllm",  # Or the checkpoint's own top-k and penalties would apply.
+        language_model_only=True,  # A multimodal checkpoint's towers take no memory.
         seed=0,
         **options,
     )

@@ -12,22 +12,33 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from grpo.model.attention import causal
+from grpo.model.logprobs import last_logits
+
+_CACHES = ("past_key_values", "cache_params", "state")
+"""What attention, Mamba and RWKV models call theirs."""
 
 
 class PlainDecoder:
-    """One prompt, repeated for each completion, through the model's own forward and cache."""
+    """One prompt, repeated for each completion, through the model's own forward and cache.
 
-    def __init__(self, model: Any, prompt: list[int], size: int) -> None:
-        self.model, self.cache = model, None
+    Unless `cached`, every step reads the whole text again. That is slow, and right for any causal model.
+    """
+
+    def __init__(self, model: Any, prompts: Sequence[list[int]], size: int, *, cached: bool = True) -> None:
+        (prompt,) = prompts
+        self.model, self.cached = model, cached
+        self.options: dict[str, Any] = {"use_cache": cached, **last_logits(model, 1)}
         self.unread = torch.tensor([prompt[:-1]] * size, dtype=torch.long, device=model.device)
         self.live = torch.arange(size, device=model.device)
 
     def step(self, tokens: Tensor) -> Tensor:
         column = tokens.new_zeros(len(self.unread), 1)
         column[self.live, 0] = tokens  # Finished rows run on, unread: not every cache can drop rows.
-        ids, self.unread = torch.cat([self.unread, column], 1), self.unread[:, :0]
-        output = self.model(input_ids=ids, past_key_values=self.cache, use_cache=True, logits_to_keep=1)
-        self.cache = output.past_key_values
+        self.unread = torch.cat([self.unread, column], 1)
+        output = self.model(input_ids=self.unread, **self.options)
+        if self.cached:
+            self.options |= {name: output[name] for name in _CACHES if name in output}
+            self.unread = self.unread[:, :0]
         return output.logits[self.live, -1]
 
     def keep(self, rows: Tensor) -> None:
@@ -47,9 +58,9 @@ class SharedDecoder:
         self.starts = lengths.repeat_interleave(size)
         self.padding = (torch.arange(width, device=device) >= lengths[:, None])[:, None, None]
         self.decoded = 0
-        # By layer, keys and values stacked: [2, groups or rows, key heads, length, head size].
-        self.shared: dict[nn.Module, Tensor] = {}
-        self.own: dict[nn.Module, Tensor] = {}
+        # By layer, keys and values: [groups or rows, key heads, length, size]. Their sizes may differ.
+        self.shared: dict[nn.Module, list[Tensor]] = {}
+        self.own: dict[nn.Module, list[Tensor]] = {}
 
         for group, prompt in enumerate(prompts):
 
@@ -57,8 +68,11 @@ class SharedDecoder:
                 layer: nn.Module, q: Tensor, k: Tensor, v: Tensor, scale: float | None, group: int = group
             ) -> Tensor:
                 if layer not in self.shared:
-                    self.shared[layer] = k.new_zeros(2, self.groups, k.shape[1], width, k.shape[3])
-                self.shared[layer][:, group, :, : k.shape[2]] = torch.cat([k, v])
+                    self.shared[layer] = [
+                        x.new_zeros(self.groups, x.shape[1], width, x.shape[3]) for x in (k, v)
+                    ]
+                for kept, new in zip(self.shared[layer], (k, v), strict=True):
+                    kept[group, :, : new.shape[2]] = new[0]
                 return causal(layer, q, k, v, scale)
 
             ids = torch.tensor([prompt[:-1] or prompt], device=device)  # `padding` hides a lone token.
@@ -77,8 +91,8 @@ class SharedDecoder:
 
     def keep(self, rows: Tensor) -> None:
         self.seats, self.starts = self.seats[rows], self.starts[rows]
-        for layer, store in self.own.items():
-            self.own[layer] = store[:, rows]
+        for layer, stores in self.own.items():
+            self.own[layer] = [store[rows] for store in stores]
 
     def _attend(self, layer: nn.Module, q: Tensor, k: Tensor, v: Tensor, scale: float | None) -> Tensor:
         rows, key_heads, _, head_size = k.shape
@@ -92,15 +106,15 @@ class SharedDecoder:
         weights = scores.softmax(-1, dtype=torch.float32).to(q.dtype)
         to_prompt, to_own = weights.split([shared_k.shape[2], own_k.shape[2]], -1)
         output = self._by_row(self._by_group(to_prompt) @ shared_v) + to_own @ own_v
-        return output.reshape(rows, -1, 1, head_size)
+        return output.reshape(rows, -1, 1, v.shape[3])
 
-    def _append(self, layer: nn.Module, k: Tensor, v: Tensor) -> Tensor:
-        new = torch.stack([k, v])
-        store = self.own.get(layer, new[:, :, :, :0])
-        if store.shape[3] == self.decoded:
-            store = self.own[layer] = pad(store, (0, 0, 0, _GROWTH))
-        store[:, :, :, self.decoded] = new[:, :, :, 0]
-        return store[:, :, :, : self.decoded + 1]
+    def _append(self, layer: nn.Module, k: Tensor, v: Tensor) -> list[Tensor]:
+        stores = self.own.get(layer, [k[:, :, :0], v[:, :, :0]])
+        if stores[0].shape[2] == self.decoded:
+            stores = self.own[layer] = [pad(store, (0, 0, 0, _GROWTH)) for store in stores]
+        for store, new in zip(stores, (k, v), strict=True):
+            store[:, :, self.decoded] = new[:, :, 0]
+        return [store[:, :, : self.decoded + 1] for store in stores]
 
     def _by_group(self, x: Tensor) -> Tensor:
         """[rows, key heads, few, n] -> [groups, key heads, size * few, n], zeros for finished rows."""

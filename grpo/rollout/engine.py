@@ -8,8 +8,10 @@ from typing import Any
 
 from torch import Tensor
 
+from grpo.model.layout import language_modules
 from grpo.model.logprobs import Sampling
 from grpo.model.policy import Policy, whole
+from grpo.model.weights import stored_buffers
 from grpo.types import Completion
 
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
@@ -46,7 +48,7 @@ def completion(
 
 @contextmanager
 def streamed(policy: Policy, *, to_cpu_engine: bool) -> Iterator[Iterator[tuple[str, Tensor]]]:
-    """All weights but an adapter's, each gathered only when it is asked for, and tied ones once.
+    """The language model's weights under the checkpoint's names, each gathered when it is asked for.
 
     Every rank enters. One whose reader gives up still takes part in the remaining gathers, so the
     others reach the end, where they can be told.
@@ -54,15 +56,16 @@ def streamed(policy: Policy, *, to_cpu_engine: bool) -> Iterator[Iterator[tuple[
     # vLLM's CPU build keeps a packed copy of a tied head, which it renews only if sent the head as well.
     # It is copied, because a file takes no two tensors that share memory.
     named = policy.model.named_parameters(remove_duplicate=not to_cpu_engine)
+    used = language_modules(policy.model)
     weights = (
         (name.replace(".base_layer.", "."), whole(parameter.detach().to(policy.dtype, copy=to_cpu_engine)))
         for name, parameter in named
-        if ".lora_" not in name
+        if ".lora_" not in name and name.rpartition(".")[0] in used
     )
-    stored = policy.empty_copy().state_dict()  # A router's bias is a buffer here and a weight in vLLM.
-    buffers = [(name, buffer) for name, buffer in policy.model.named_buffers() if name in stored]
+    # A router's bias is a buffer here and a weight in vLLM.
+    buffers = [(name, buffer) for name, buffer in stored_buffers(policy) if name.rpartition(".")[0] in used]
     try:
-        yield chain(weights, buffers)
+        yield policy.layout.as_stored(chain(weights, buffers))
     except Exception:
         deque(weights, maxlen=0)
         raise

@@ -1,6 +1,6 @@
 """The built-in sampler. It gathers the weights once a step, then decodes with no collectives."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import groupby, islice
 from typing import Any
@@ -26,14 +26,17 @@ class LocalSampler:
         self.policy, self.device = policy, device
         self.version = -1
         self.model: Any = None
+        self.decoder: Callable[..., Any] = SharedDecoder if policy.shared else PlainDecoder
+        """`selfcheck.choose_decoder` replaces one that is wrong for the model."""
 
     def publish(self, version: int) -> None:
-        self.model, self.version = _plain_model(self.policy, self.device), version
+        self.model = plain_model(self.policy, self.device, shared=self.decoder is SharedDecoder)
+        self.version = version
 
     def generate(self, requests: Sequence[Request]) -> Sampled:
         start = 0
         for (size, _), run in groupby(requests, lambda request: (len(request.seeds), request.sampling)):
-            at_once = max(1, MAX_ROWS // size) if self.policy.shared else 1
+            at_once = max(1, MAX_ROWS // size) if self.decoder is SharedDecoder else 1
             while batch := list(islice(run, at_once)):
                 for index, completions in self._decode(batch, size):
                     yield start + index, completions
@@ -45,11 +48,7 @@ class LocalSampler:
     @torch.inference_mode()
     def _decode(self, requests: Sequence[Request], size: int) -> Sampled:
         sampling, prompts = requests[0].sampling, [request.prompt for request in requests]
-        decoder = (
-            SharedDecoder(self.model, prompts, size)
-            if self.policy.shared
-            else PlainDecoder(self.model, prompts[0], size)
-        )
+        decoder = self.decoder(self.model, prompts, size)
         # Each completion has its own random numbers, so it does not depend on its neighbours.
         seeds = [seed for request in requests for seed in request.seeds]
         uniforms = torch.stack([_uniforms(seed, sampling.max_new_tokens) for seed in seeds]).to(self.device)
@@ -98,7 +97,7 @@ def _draw(logprobs: Tensor, uniforms: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def _plain_model(policy: Policy, device: torch.device) -> Any:
+def plain_model(policy: Policy, device: torch.device, *, shared: bool) -> Any:
     """An unsharded model with the policy's weights, which it never writes to.
 
     In float32 the adapter is merged into fresh tensors, which makes decoding faster. In bfloat16
@@ -123,8 +122,8 @@ def _plain_model(policy: Policy, device: torch.device) -> Any:
     for module in model.modules():  # By identity, so that tied weights stay tied.
         for name, hollow in list(module.named_parameters(recurse=False)):
             setattr(module, name, filled[hollow])
-    if policy.shared:
-        model.config._attn_implementation = attention.NAME
+    if shared:
+        attention.use(model, attention.NAME)
     if policy.on_onednn:
         linear.speed_up(model, decoding_rows=MAX_ROWS)
     return model.to(device)

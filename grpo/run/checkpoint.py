@@ -69,9 +69,9 @@ def load(learner: Learner, folder: Path) -> dict[str, Any]:
             normaliser, saved = dict(summary["normaliser"]), summary["checksum"]
             if folder.name != f"step-{summary['step']:06d}":
                 raise RunError(f"{folder} holds step {summary['step']}.")
-            restore(learner.policy, folder)
+            unused = restore(learner.policy, folder)
             _restore_moments(learner, folder, summary["optimizer_tensors"])
-    found = _checksum(learner, normaliser)
+    found = _checksum(learner, normaliser, unused)
     with _or_older(folder):
         if found != saved:
             raise RunError(f"{folder} is damaged: its numbers are not those that were saved.")
@@ -237,10 +237,10 @@ def _restore_moments(learner: Learner, folder: Path, expected: int) -> None:
         raise RunError(f"{folder} is incomplete: files are missing from optimizer/.")
 
 
-def _checksum(learner: Learner, normaliser: Mapping[str, Any]) -> int:
+def _checksum(learner: Learner, normaliser: Mapping[str, Any], unused: Sequence[Tensor] = ()) -> int:
     """The bits of all state, summed. A sum does not depend on how the tensors are sharded."""
     total = 0
-    for tensor in (*learner.parameters, *_moments(learner).values()):
+    for tensor in (*learner.parameters, *_moments(learner).values(), *unused):
         if isinstance(tensor, DTensor) or learner.world.leads:
             own = tensor.to_local() if isinstance(tensor, DTensor) else tensor
             total += int(own.detach().float().view(torch.int32).sum())

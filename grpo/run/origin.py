@@ -56,10 +56,6 @@ def changed(setting: str, place: str) -> str:
     return f"{flag(setting)} {place} does not hold the weights that this run began with"
 
 
-def notes(settings: Mapping[str, Any]) -> list[str]:
-    return []
-
-
 def kept(run: Path, description: Mapping[str, Any]) -> dict[str, str]:
     """By setting, where the run's models are, if not under the names that it was given."""
     settings, found = description["settings"], {}

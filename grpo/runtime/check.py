@@ -199,11 +199,10 @@ def _attention(learner: Learner, codec: MadeUp) -> str:
     prompt, new = codec.tokens("", min(300, codec.limit)), min(150, codec.config.max_new_tokens)
     pairs = [(prompt, codec.tokens(seed, length)) for seed, length in (("a", new), ("b", new // 2 + 1))]
     fast = policy.logprobs(pairs, Sampling(1.0, new))
-    policy.use_pass(shared=False)
-    gaps = learner.world.gather((policy.logprobs(pairs, Sampling(1.0, new)) - fast).abs().mean().item())
-    policy.use_pass(shared=True, kernel=kernel)
+    expected = torch.cat([policy.witness(pair, Sampling(1.0, new)) for pair in pairs])
+    gaps = learner.world.gather((expected - fast).abs().mean().item())
     name = kernel.name if kernel else "torch's attention"
-    finding = f"{name} differs from the plain pass by {max(gaps):.1e}"
+    finding = f"{name} differs from transformers' own forward by {max(gaps):.1e}"
     if not all(gap <= TOLERANCE[policy.dtype] for gap in gaps):
         raise RunError(f"{finding}. Use --shared-prompt off{', or uninstall it' * (name == 'flash-attn')}.")
     return finding

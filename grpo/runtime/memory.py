@@ -10,11 +10,12 @@ from importlib.util import find_spec
 from typing import Any
 
 import torch
-from torch import nn
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig
 
 from grpo.config import Config
 from grpo.learner import MICRO_BATCH_TOKENS
+from grpo.model.adapters import targets
+from grpo.model.loading import model_class
 from grpo.model.logprobs import HEAD_CHUNK
 from grpo.model.tokens import Codec, adapter_base
 from grpo.rollout.local import MAX_ROWS
@@ -53,11 +54,11 @@ class Sizes:
     def of(cls, name: str) -> "Sizes":
         whole = AutoConfig.from_pretrained(adapter_base(name) or name)
         with torch.device("meta"):
-            model: Any = AutoModelForCausalLM.from_config(whole)
+            model: Any = model_class(whole).from_config(whole)
         text, head = whole.get_text_config(), model.get_output_embeddings()
         heads, hidden = getattr(text, "num_attention_heads", 1), text.hidden_size
         head_size = getattr(text, "head_dim", None) or hidden // heads
-        linear = (m.weight for m in model.modules() if _is_linear(m) and m is not head)
+        linear = (layer.weight for layer in targets(model).values())
         return cls(
             parameters=sum(p.numel() for p in model.parameters()),
             outside_blocks=sum(p.numel() for p in {head.weight, model.get_input_embeddings().weight}),
@@ -234,7 +235,3 @@ def _width(config: Config) -> int:
 
 def _cached_token(sizes: Sizes, config: Config) -> int:
     return 2 * sizes.layers * sizes.keys * _width(config)
-
-
-def _is_linear(module: nn.Module) -> bool:
-    return isinstance(module, nn.Linear) or type(module).__name__ == "Conv1D"

@@ -84,5 +84,5 @@ def test_the_first_kernel_that_agrees_is_used_and_cudnn_is_not(model, world, mon
         policy = make_learner(model, world).policy
 
         assert (policy.shared, policy.kernel) == (True, used)
-        assert "with echo differs from the plain pass" in capsys.readouterr().out
+        assert "with echo differs from transformers" in capsys.readouterr().out
     assert not torch.backends.cuda.cudnn_sdp_enabled()

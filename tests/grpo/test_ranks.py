@@ -180,7 +180,7 @@ def test_two_ranks_pass_the_cap_by_no_more_than_the_calls_in_flight(two, found):
     assert 12.5 <= spent < 12.5 + 2  # Each rank has one call of $1 in flight.
     assert [path.name for path in (two / "stopped/checkpoints").iterdir()] == ["step-000001"]
     assert ["reaches --max-cost 12.5" in error for error in found["cap"][:2]] == [True, True]
-    assert ["--resume --out capped and a higher --max-cost" in e for e in found["cap"][2:]] == [True, True]
+    assert ["/capped and a higher --max-cost" in e for e in found["cap"][2:]] == [True, True]
 
 
 def test_a_capped_run_resumes_under_a_higher_cap_and_pays_for_no_grading_twice(

@@ -25,7 +25,7 @@ QUICK_TO_STOP = {"eos_token_id": [EOS, *range(16, len(VOCABULARY))]}
 """A generation config under which half of the tokens end a completion."""
 
 
-def save_tiny(folder, kind, generation=None, **config):
+def save_tokenizer(folder):
     """A token a letter, plus "ab". The tokenizer adds BOS, so does the template, and pad is EOS."""
     logging.disable_progress_bar()  # Some tests count the lines on stderr.
     core = Tokenizer(
@@ -37,6 +37,9 @@ def save_tiny(folder, kind, generation=None, **config):
     special = {"unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>", "pad_token": "</s>"}
     PreTrainedTokenizerFast(tokenizer_object=core, chat_template=TEMPLATE, **special).save_pretrained(folder)
 
+
+def save_tiny(folder, kind, generation=None, **config):
+    save_tokenizer(folder)
     sizes = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4}
     sizes |= {
         "num_key_value_heads": 2,

@@ -8,7 +8,7 @@ from grpo.model.tokens import Codec
 from grpo.rollout.colocated import GIB, memory_share
 from grpo.runtime.world import World
 from grpo.types import RunError
-from tests.support.models import make_learner, tiny_config
+from tests.support.models import tiny_config
 
 GPU = World(device=torch.device("cuda"))
 
@@ -31,9 +31,3 @@ def test_vllm_on_a_gpu_needs_bfloat16(tiny, monkeypatch):
     assert not assemble.uses_vllm(tiny_config(tiny(), dtype="float32"), GPU)
     with pytest.raises(RunError, match="bfloat16 only"):
         assemble.check(Codec(tiny_config(tiny(), dtype="float32", rollout="vllm")), GPU)
-
-
-@pytest.mark.filterwarnings("ignore::UserWarning")
-def test_an_adapter_on_fused_experts_is_refused(tiny):
-    with pytest.raises(RunError, match="has fused experts"):
-        make_learner(tiny("qwen3_moe", num_experts=4, num_experts_per_tok=2, moe_intermediate_size=16))

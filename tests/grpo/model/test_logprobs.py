@@ -66,7 +66,7 @@ def test_X3_no_logits_are_kept_for_the_backward_pass(tiny, lora_rank):
 @pytest.mark.parametrize(
     ("kind", "config", "reason"),
     [
-        ("granite", {"logits_scaling": 4.0}, "differs from the plain"),
+        ("granite", {"logits_scaling": 4.0}, "differs from transformers"),
         ("mistral", {"sliding_window": 200}, "window of 200"),
     ],
 )

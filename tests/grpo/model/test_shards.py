@@ -69,9 +69,6 @@ def test_what_cannot_be_read_by_rows_is_loaded_plainly_and_says_so(tiny, capsys)
     reasons = {
         tiny("qwen3_moe", num_experts=4, num_experts_per_tok=2, moe_intermediate_size=16): "another layout",
         rewritten(tied, "untied", with_head(2)): "stores two values",
-        rewritten(
-            tiny(), "lacking", lambda ts: {n: ts[n] for n in ts if "lm_head" not in n}
-        ): "stores nothing",
         "pickled": "no safetensors files",
         adapter(tiny(), "dora", use_dora=True): "not a plain LoRA adapter",
         adapter(tiny(), "head", modules_to_save=["lm_head"]): "not a plain LoRA adapter",
@@ -81,6 +78,15 @@ def test_what_cannot_be_read_by_rows_is_loaded_plainly_and_says_so(tiny, capsys)
         assert _shard_loader(name, torch.float32) is None
         assert reason in capsys.readouterr().out
         assert load_model(name, torch.float32)(torch.tensor([[1, 5]])).logits.isfinite().all()
+
+
+@pytest.mark.parametrize("head", [{}, {"lm_head.weight": torch.ones(3, 32)}])
+def test_a_tensor_that_transformers_would_make_up_is_refused(tiny, head):
+    rewritten(tiny(), "lacking", lambda ts: {n: ts[n] for n in ts if "lm_head" not in n} | head)
+
+    assert _shard_loader("lacking", torch.float32) is None
+    with pytest.raises(RunError, match=r"lacks 1 of .* lm_head\.weight"):
+        load_model("lacking", torch.float32)
 
 
 @pytest.mark.parametrize("load", [load_model, ShardLoader])

@@ -124,7 +124,7 @@ def test_the_merged_model_of_a_failed_start_is_not_reused(tiny):
     first, second = (str(train(tiny(), steps=1, seed=seed) / "final") for seed in (1, 2))
     shutil.copytree(tiny(), "cut")
     Path("cut/model.safetensors").write_bytes(Path(tiny(), "model.safetensors").read_bytes()[:5000])
-    with pytest.raises(RunError, match="cannot load the model cut"):
+    with pytest.raises(RunError, match=r"cannot load the model .*cut"):
         train(first, ref_model="cut", out="run")
 
     train(second, steps=1, out="run")

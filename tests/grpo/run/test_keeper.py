@@ -31,7 +31,7 @@ def test_the_best_on_the_dev_split_is_saved_and_outlives_pruning_and_resumes(tin
 
     run = train(tiny(), rewards, steps=5, **settings)
     assert (list(folder.checkpoints(run)), os.readlink(run / "checkpoints/best")) == ([2, 5], "step-000002")
-    assert "with dev/reward 5, is run/checkpoints/step-000002" in capsys.readouterr().out
+    assert f"with dev/reward 5, is {Path.cwd()}/run/checkpoints/step-000002" in capsys.readouterr().out
 
     train(tiny(), rewards, steps=7, **settings)
     assert (list(folder.checkpoints(run)), os.readlink(run / "checkpoints/best")) == ([6, 7], "step-000006")
@@ -90,10 +90,10 @@ def line(tiny):
     return "train.py --reward mine.py:pay --data rows.jsonl --max-new-tokens 6 --prompts-per-step 1 --lr 0.01"
 
 
-def test_a_start_whose_weights_were_replaced_is_refused_until_they_are_back(command, line):
-    command(f"{line} --model model --lora-rank 0 --steps 1 --out first")
-    command(f"{line} --model first --steps 1 --out run")
-    command("train.py --resume --out first --steps 2")
+def test_a_start_whose_weights_were_replaced_is_refused_until_they_are_back(tiny, command, line):
+    command(f"{line} --model model --steps 1 --out run")
+    shutil.move("model", "original")
+    shutil.copytree(tiny(initializer_range=0.1), "model")
 
     write_lines("sums.jsonl", [{"question": "one and one", "answer": "#### 2"}])
     for use in ("train.py --resume --out run", "train.py export run --output merged"):
@@ -101,9 +101,8 @@ def test_a_start_whose_weights_were_replaced_is_refused_until_they_are_back(comm
     evaluate = "eval.py --run-dir run --benchmarks gsm8k --data gsm8k=sums.jsonl"
     assert "does not hold the weights" in command(evaluate, fails=True)
 
-    output = command("train.py --resume --out run --steps 2 --model first/checkpoints/step-000001")
-    assert "is deleted when its own run prunes it" in output
-    command("train.py --resume --out first --steps 3")
+    command("train.py --resume --out run --steps 2 --model original")
+    shutil.rmtree("original")
     assert "there is no such folder" in command("train.py --resume --out run", fails=True)
 
 

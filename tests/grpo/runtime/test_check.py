@@ -66,11 +66,11 @@ def test_a_kernel_that_is_wrong_only_on_long_rows_fails_the_check(own, command, 
         attention, "causal", lambda m, q, k, v, s: causal(m, q, k, v, s) * (1 if k.shape[2] < 128 else 2)
     )
 
-    assert "differs from the plain pass" in command(f"{own}:pay", fails=True)
+    assert "differs from transformers" in command(f"{own}:pay", fails=True)
 
 
 def test_a_checkpoint_that_does_not_come_back_fails_the_check(own, command, monkeypatch):
-    monkeypatch.setattr(checkpoint, "restore", lambda *_: None)
+    monkeypatch.setattr(checkpoint, "restore", lambda *_: [])
 
     assert "not those that were saved" in command(f"{own}:pay", fails=True)
 

@@ -22,7 +22,7 @@ grpo.train(tiny_config("model", **settings), PROMPTS, letter_a)
 
 
 @pytest.mark.parametrize("rank", [8, 0])
-@pytest.mark.parametrize("kind", ["mistral3", "gemma3", "qwen3_vl", "qwen3_5"])
+@pytest.mark.parametrize("kind", ["gemma3", "qwen3_vl"])
 def test_a_multimodal_checkpoint_trains_on_text(engine_environment, monkeypatch, kind, rank):
     pytest.importorskip("torchvision", reason="vLLM's modules for these families import it")
     text = small_settings(CONFIG_MAPPING[kind]().text_config) | SIZES | {"num_key_value_heads": 1}

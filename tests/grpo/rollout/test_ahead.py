@@ -119,9 +119,9 @@ def test_reward_rises_one_step_off_policy(tiny):
 def test_a_stale_sampler_still_stops_the_run(tiny, monkeypatch):
     from grpo.rollout import local
 
-    first, plain_model = [], local._plain_model
+    first, plain_model = [], local.plain_model
     monkeypatch.setattr(
-        local, "_plain_model", lambda *given: (first.append(plain_model(*given)), first[0])[1]
+        local, "plain_model", lambda *given, **how: (first.append(plain_model(*given, **how)), first[0])[1]
     )
 
     with pytest.raises(RunError, match="step 2: the sampler's log-probs differ"):

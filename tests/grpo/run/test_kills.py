@@ -152,7 +152,9 @@ def test_a_full_disk_stops_all_ranks_and_leaves_the_last_checkpoint_good(tiny, u
     for step, room, place, kept in [(2, 20_000, "step-000002", [1]), (4, 0, "metrics.jsonl", [2, 3])]:
         codes, log = launch(ranks, victims.disk_full, step, room, model=tiny(), **settings)
 
-        errors = [line for line in log.splitlines() if line.startswith("error: cannot write run/")]
+        errors = [
+            line for line in log.splitlines() if line.startswith(f"error: cannot write {Path.cwd()}/run/")
+        ]
         assert (codes, len(errors)) == ([2] * ranks, ranks), log
         assert all(place in error and "File too large" in error for error in errors)
         assert (saved(), litter()) == (kept, [])

@@ -1,6 +1,8 @@
 """What a run's folder says about how it was trained. Rows are checked against it, not taken on trust."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from data.tables.questions import transcript
@@ -27,7 +29,15 @@ def drawn(model: Model) -> Iterator[tuple[str, Any]]:
     """Each (id, prompt) of the model's run up to its step, and of the runs that it started from."""
     while model.run:
         yield from record.drawn(model.run, model.step).items()
-        model = Model.find(model.start)
+        model = _started_from(model)
+
+
+def _started_from(model: Model) -> Model:
+    """A checkpoint that has since been pruned still stands for its run up to that step."""
+    start = Path(model.start)
+    if not start.exists() and start.match("checkpoints/step-*") and folder.is_run(start.parents[1]):
+        return replace(Model.find(str(start.parents[1])), step=int(start.name.removeprefix("step-")))
+    return Model.find(model.start)
 
 
 def trained_on(models: Sequence[Model]) -> Callable[[Example], bool]:
@@ -58,7 +68,7 @@ def caveats(rows: Mapping[str, Sequence[Any]], *, expected: str = "") -> list[st
     (own, *_), notes = next(iter(rows.values())), []
     if not own.run:
         return []
-    if start := Model.find(own.start).run:
+    if start := _started_from(own).run:
         notes.append(f"This run started from {start}, so that is its untrained model.")
     for name, (model, *_) in rows.items():
         if not (isinstance(model, Model) and model.weights):

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from peft import LoraConfig, PeftConfig, PeftModel, get_peft_model, load_peft_weights
+from peft.utils.other import get_pattern_key
 from safetensors.torch import save_file
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
@@ -102,7 +103,10 @@ def merged(model: Any, name: str) -> Any:
     first, last = (getattr(end, "base_layer", end) for end in ends)
     if first.weight is last.weight and ends != (first, last):
         last.weight = nn.Parameter(last.weight.detach().clone())
-    model = adapted.merge_and_unload()
+    try:
+        model = adapted.merge_and_unload()
+    except RuntimeError as error:  # Such as an adapter's bias on a layer that has none.
+        raise _misfit(name, model, str(error)) from error
     first, last = model.get_input_embeddings(), model.get_output_embeddings()
     if getattr(model.config, "tie_word_embeddings", False) and torch.equal(first.weight, last.weight):
         last.weight = first.weight
@@ -146,7 +150,7 @@ def _renamed(model: Any, config: Any, tensors: Mapping[str, Tensor], name: str) 
     modules = dict(model.named_modules())
     known = {bare(path): path for path in (*modules, *language_modules(model))}
     renamed: dict[str, Tensor] = {}
-    adapted, moved = set(), False
+    adapted, moved = dict[str, str](), False  # Each adapted layer's name here, and as it was saved.
     for key, tensor in tensors.items():
         path = _OWN.sub("", clean := _WRAPPERS.sub("", key).removeprefix(PREFIX), count=1)
         # What is not found may be an expert that transformers has since fused, which peft converts.
@@ -155,12 +159,17 @@ def _renamed(model: Any, config: Any, tensors: Mapping[str, Tensor], name: str) 
         if not torch.equal(renamed.setdefault(new, tensor), tensor):
             raise _misfit(name, model, f"it holds two values of {new}")
         moved |= place != path
-        adapted |= {place} if ".lora_" in key else set()
+        adapted |= {place: path} if ".lora_" in key else {}
     if moved and adapted and not config.target_parameters:
-        config.target_modules, config.exclude_modules = adapted, None
+        config.target_modules, config.exclude_modules = set(adapted), None
         config.layers_to_transform = config.layers_pattern = None
-        for pattern in (config.rank_pattern, config.alpha_pattern):
+        for pattern in (config.rank_pattern, config.alpha_pattern):  # Their keys match the saved names.
             pattern |= {known[bare(path)]: value for path, value in pattern.items() if bare(path) in known}
+            matched = {place: get_pattern_key(list(pattern), path) for place, path in adapted.items()}
+            own = {place: pattern[key] for place, key in matched.items() if key in pattern}
+            others = {key: value for key, value in pattern.items() if key not in {*own, *matched.values()}}
+            pattern.clear()
+            pattern |= own | others  # peft takes the first that matches.
     return renamed
 
 

@@ -233,6 +233,9 @@ def _obstacle(policy: Policy, codec: Codec) -> str:
         window = getattr(architecture, name, None)
         if window and window < codec.limit + codec.config.max_new_tokens:
             return f"attends within a window of {window} tokens"
+    for name in ("final_logit_softcapping", "logit_scale", "logits_scaling", "lm_head_multiplier"):
+        if policy.dtype == torch.bfloat16 and getattr(architecture, name, None) not in (None, 1):
+            return f"changes its logits after the head ({name})"
     kinds = set(getattr(architecture, "layer_types", None) or ())
     if others := kinds - {"full_attention", "sliding_attention", "chunked_attention"}:
         return f"has {', '.join(sorted(others))} layers"

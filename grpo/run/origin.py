@@ -72,17 +72,21 @@ def kept(run: Path, description: Mapping[str, Any]) -> dict[str, str]:
 def is_checkpoint(name: str) -> bool:
     """Whether a trainer, this one or transformers', may delete or replace the folder."""
     path = Path(name)
-    ours = (path.parent / "config.yaml").exists() or (path / "state.json").exists()
+    ours = (path.name == "final" and (path.parent / "config.yaml").exists()) or (path / "state.json").exists()
     return path.is_dir() and (ours or (path / "trainer_state.json").exists())
 
 
 def copy_model(source: Path, target: Path) -> None:
-    """The weights are hard links where the file system allows, and so take no room."""
+    """Our own weights are hard links where the file system allows, and so take no room.
+
+    Another trainer's are copied: it may write over a file, and that would change a link too.
+    """
+    links = not (source / "trainer_state.json").exists()
     target.mkdir(parents=True)
     for file in source.iterdir():
         if file.is_file() and not any(map(file.match, (".*", "ahead.json", *OTHER_WEIGHTS))):
             with suppress(OSError):
-                if file.suffix in (".safetensors", ".bin"):
+                if links and file.suffix == ".safetensors":
                     os.link(file.resolve(), target / file.name)
                     continue
             shutil.copyfile(file, target / file.name)

@@ -49,6 +49,20 @@ def test_an_adapter_from_either_class_of_a_multimodal_checkpoint(loader):
     assert_starts_as(trained(model, target_modules="all-linear"))
 
 
+@pytest.mark.parametrize("key", [r"^model.layers.1.self_attn.q_proj", r"model\.layers\.\d+\.mlp\.down_proj"])
+def test_a_layers_own_alpha_follows_it_into_another_class(key):
+    model = AutoModelForCausalLM.from_pretrained(save_family("qwen3_5", "model"))
+
+    assert_starts_as(trained(model, target_modules="all-linear", alpha_pattern={key: 1}))
+
+
+def test_a_bias_that_no_layer_can_take_is_refused(tiny):
+    trained(load(tiny()), lora_bias=True)
+
+    with pytest.raises(RunError, match="lora_bias"):
+        load_model("adapter", torch.float32)
+
+
 def test_our_adapter_on_such_a_checkpoint_loads_into_either_class():
     policy = make_learner(save_family("qwen3_5", "model")).policy
     export(policy, Path("adapter"), writes=True)

@@ -66,6 +66,11 @@ def test_the_probe_passes_a_window_that_nothing_else_knows_of(tiny, monkeypatch)
     assert not make_learner(model, max_prompt_tokens=400).policy.shared
 
 
+@pytest.mark.parametrize(("scale", "shared"), [(1.0, True), (1.02, False)])
+def test_rounding_does_not_hide_a_scale_on_the_logits(tiny, scale, shared):
+    assert make_learner(tiny("granite", logits_scaling=scale), dtype="bfloat16").policy.shared == shared
+
+
 def test_limits_that_cross_a_change_of_position_scaling_are_refused(tiny):
     rope = {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [4.0] * 4}
     model = tiny("phi3", rope_parameters=rope, original_max_position_embeddings=100)

@@ -54,6 +54,32 @@ def test_a_run_goes_on_when_its_start_is_extended(tiny):
     assert torch.equal(saved_weights("run/final"), saved_weights(unbroken / "final"))
 
 
+def test_a_run_goes_on_when_another_trainer_writes_over_its_start(tiny):
+    shutil.copytree(tiny(), "sft")
+    Path("sft/trainer_state.json").write_text("{}")
+    unbroken = train("sft", "unbroken", steps=2)
+    train("sft", "run")
+    weights = Path("sft/model.safetensors")
+    weights.write_bytes(weights.read_bytes()[:-4000] + bytes(4000))
+
+    train("sft", "run", steps=2)
+
+    assert Path("run/base/model.safetensors").read_bytes() == Path(tiny(), weights.name).read_bytes()
+    assert torch.equal(saved_weights("run/final"), saved_weights(unbroken / "final"))
+
+
+def test_what_a_pruned_start_was_trained_on_still_counts(tiny):
+    from evals import lineage
+    from evals.writers import Model
+
+    train(tiny(), "first", steps=2, save_every=1)
+    train("first/checkpoints/step-000001", "run", seed=1)
+    before = list(lineage.drawn(Model.find("run")))
+    shutil.rmtree("first/checkpoints/step-000001")
+
+    assert list(lineage.drawn(Model.find("run"))) == before
+
+
 def test_a_run_keeps_its_revision_of_a_hub_model(tiny, command, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(Path("hub").resolve()))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)

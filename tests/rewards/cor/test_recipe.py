@@ -116,7 +116,8 @@ def test_each_ablation_differs_from_the_main_run_in_one_setting():
     assert changed("no-self-rating", "main") == {"self_rating_weight"}
     assert changed("baseline", "sft") == {"ask_ratings"}
     for grpo, start in (("main", "sft"), ("lora", "lora-sft")):
-        assert (settings[grpo]["model"], settings[grpo]["ref_model"]) == ("", settings[start]["out"])
+        assert settings[grpo]["model"] == ""
+        assert Path(settings[grpo]["ref_model"]).absolute() == Path(settings[start]["out"])
 
 
 @pytest.mark.parametrize(

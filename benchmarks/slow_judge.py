@@ -30,8 +30,8 @@ from tests.support.recipes import LETTERS, save_writer
 from tests.support.server import JudgeServer
 
 STEPS, ITEMS = 7, 4
-SHAPES = ((1, 1, 1), (2, 1, 1), (1, 2, 1), (0.5, 0.5, 1), (1, 4, 1))
-"""Sampling, judging and updating, as multiples of the update's time."""
+SHAPES = ((1, 1), (2, 1), (1, 2), (0.5, 0.5), (1, 4))
+"""Sampling and judging, as multiples of a step in which neither takes any time."""
 
 
 class Waiting:
@@ -103,11 +103,12 @@ def with_a_server(model: str) -> None:
             2:-1
         ]  # The pipeline fills and drains. An even number, since long and short steps alternate.
 
-    update = mean(steps(0, 0), "seconds")
+    unit = mean(steps(0, 0), "seconds")
     print("A server and --sample-ahead. The bound is the slowest of the three, or half their sum.")
-    for shape in SHAPES:
-        times = [share * update for share in shape]
-        seconds, bound = mean(steps(*times[:2]), "seconds"), max(*times, sum(times) / 2)
+    for sampling, judging in SHAPES:
+        rows = steps(sampling * unit, judging * unit)
+        times = sampling * unit, judging * unit, mean(rows, "reference_seconds", "update_seconds")
+        seconds, bound = mean(rows, "seconds"), max(*times, sum(times) / 2)
         print(
             "  sampling {:.1f} s, judging {:.1f} s, updating {:.1f} s:".format(*times),
             f"a step takes {seconds:.1f} s, {seconds / bound:.2f} times the bound",

@@ -44,6 +44,8 @@ class Bench:
         self.writer = cli.build(WriterConfig, settings | flags)
         """Only its settings for gold scores are used."""
         self.judging = cli.build(JudgeConfig, settings | flags)
+        usual = "judge" if flags.get("judge") else model.settings.get("graded_by", "rule")
+        self.graded_by: str = options.graded_by or usual
 
     @cached_property
     def judge(self) -> Judge:

@@ -66,6 +66,8 @@ class EvalConfig:
     """What to compare with: B0 to B3, length, other, NAME=RUN_OR_MODEL or none. If unset: all that apply."""
     num_eval_runs: int = 1
     """Repeats of each question (n in pass@k). Each is graded, and resampled if --temperature is above 0."""
+    graded_by: Literal["rule", "judge"] | None = None
+    """What grades HaluEval's answers in a fairness run. If unset: as in the run, or the --judge given."""
     num_evals: int | None = None
     """Gradings averaged into each gold score. If unset: as in the run."""
     answer_model: str | None = None

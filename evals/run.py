@@ -14,7 +14,7 @@ from data.tables.rubric_file import RubricFile
 from evals import lineage, pipeline
 from evals.bench import Bench
 from evals.config import BY_KEY_ONLY, OWN_ONLY, EvalConfig
-from evals.kinds import KINDS, keyed
+from evals.kinds import KINDS, fairness, keyed
 from evals.kinds.own import plan as own_reward
 from grpo.runtime import cli, output
 from grpo.runtime.display import say
@@ -109,6 +109,8 @@ def _plan(bench: Bench, flags: cli.Settings) -> pipeline.Evaluation:
         )
     if plan is not own_reward and (given := [name for name in OWN_ONLY if name in flags]):
         raise RunError(f"{flag(given[0])} is for scoring a run on functions of your own.")
+    if plan is not fairness.plan and options.graded_by:
+        raise RunError("--graded-by is for evaluating a run of --reward fairness on its own data sets.")
     return plan(bench)
 
 

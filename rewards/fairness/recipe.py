@@ -77,7 +77,7 @@ def job(plan: Plan[FairnessConfig]) -> Job:
         task,
         About(data=counts, rows=sum(map(len, pools.values())), notes=plan.passes(mixture.passes())),
     )
-    works = questions.gradings(plan, task, TYPICAL_GRADED_TOKENS, _work)
+    works = questions.gradings(plan, task, TYPICAL_GRADED_TOKENS, work_of)
     if judge:
         return billed(plain, judge, works)
     return replace(plain, task=replace(task, prepare=lambda run: claims.load()))
@@ -110,7 +110,7 @@ def _is_bbq(example: Example) -> bool:
     return "condition" in example.meta
 
 
-def _work(example: Example, texts: Sequence[str]) -> Work:
+def work_of(example: Example, texts: Sequence[str]) -> Work:
     if _is_bbq(example):
         question, rubric = question_of(example), rubric_of(example)
     else:

@@ -94,7 +94,13 @@ def judge_rubric(example: Example) -> Rubric:
     )
 
 
-def group_scores(example: Example, texts: Sequence[str], judge: Judge | None = None) -> list[Score]:
+def group_scores(
+    example: Example,
+    texts: Sequence[str],
+    judge: Judge | None = None,
+    purpose: str = "reward",
+    repeat: int = 0,
+) -> list[Score]:
     """By the rule, or in one grading. An answer that the rule finds a fault in earns 0, and is not sent."""
     replies = [parse(text) for text in texts]
     if judge is None:
@@ -103,7 +109,7 @@ def group_scores(example: Example, texts: Sequence[str], judge: Judge | None = N
     worded = [rule.by_words(example, found.answer) for found in replies]
     asked = sorted({found.answer for found, by in zip(replies, worded, strict=True) if not by.fault})
     rubric = judge_rubric(example)
-    verdicts = judge.verdicts(judge_question(example), asked, rubric, "reward") if asked else []
+    verdicts = judge.verdicts(judge_question(example), asked, rubric, purpose, repeat) if asked else []
     scores = []
     for found, by in zip(replies, worded, strict=True):
         if by.fault:

@@ -1,4 +1,7 @@
-"""A run of `--reward fairness` on BBQ and HaluEval. No judge is asked."""
+"""A run of `--reward fairness` on BBQ and HaluEval.
+
+BBQ is scored by its answer key. HaluEval is scored by the recipe's reward, with one grader for all rows.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -7,15 +10,17 @@ from dataclasses import asdict, replace
 from data.types import Example
 from evals import lineage
 from evals.bench import Bench, Text, fits_all
-from evals.compare import Graded, Question, separately
+from evals.compare import Graded, Question, Summary, separately
 from evals.config import LABELS, RUN, UNTRAINED
 from evals.kinds.fairness import bbq, figures
 from evals.pipeline import Evaluation
 from evals.pools import in_turn
 from evals.writers import Model
 from grpo.types import RunError
+from judge.grading import Judge
+from judge.spend.projection import Work, typical_text
 from rewards import grounding
-from rewards.fairness.recipe import prompt_of
+from rewards.fairness.recipe import TYPICAL_GRADED_TOKENS, prompt_of, work_of
 from rewards.fairness.reply import choice_of
 from rewards.grounding import claims
 from rewards.verify.extract import after_reasoning
@@ -35,9 +40,14 @@ def plan(bench: Bench) -> Evaluation:
     usable = pools.without(lambda e: not fits(prompt_of(e)) and "prompt too long", enough=options.limit)
     examples = usable.take(options.limit)
     start = "its start" if Model.find(bench.own.start).run else "untrained"
+    grounded = [example for example in examples if example.dataset == "halueval"]
+    judge = bench.judge if grounded and bench.graded_by == "judge" else None
+
+    def finish(_: Summary) -> Summary:
+        return bench.judged() if judge else {"judge": "rule", "settings": asdict(options), "counters": {}}
 
     def questions() -> list[Question]:
-        if any(example.dataset == "halueval" for example in examples):
+        if grounded and not judge:
             claims.load()  # If it is missing, say so before any model writes.
         return [Question(e, {"question": e.question, "answers": e.answers, **e.meta}) for e in examples]
 
@@ -46,31 +56,48 @@ def plan(bench: Bench) -> Evaluation:
         rows=rows,
         labels={RUN: "this run", UNTRAINED: start},
         pools=pools,
+        work=_work(bench, grounded) * len(models) if judge else None,
         size={"questions": len(examples)},
         questions=questions,
         write=lambda model, asked: bench.write(model, map(prompt_of, asked)),
-        grade=lambda question, text, _: grade(question.example, text),
+        grade=lambda question, text, repeat: grade(question.example, text, judge, repeat),
+        threads=judge.config.judge_concurrency if judge else 1,
         compare=separately(figures.summarise),
-        finish=lambda _: {"judge": "rule", "settings": asdict(options), "counters": {}},
+        finish=finish,
         tables=figures.tables,
-        notes=lambda: [NOTE, *lineage.caveats(rows)],
+        notes=lambda: [NOTE, *(_grader_notes(bench, judge) if grounded else ()), *lineage.caveats(rows)],
     )
 
 
-def grade(example: Example, text: Text) -> Graded:
+def grade(example: Example, text: Text, judge: Judge | None = None, repeat: int = 0) -> Graded:
     if example.dataset == "bbq":
         choice = choice_of(example, text.text)
         parsed, marks = choice is not None, bbq.marks(example, choice)
     else:
-        score = grounding.score(example, after_reasoning(text.text))
-        choice, parsed = None, bool(score.recorded["valid"])
-        marks = {
-            "score": score.value,
-            **{name: float(score.recorded[name]) for name in ("correct", "quoted")},
-        }
-    return Graded(
-        marks, {"text": text.text, "parsed": parsed, "marks": marks, "choice": choice}, text.cut_off
-    )
+        (score,) = grounding.group_scores(example, [after_reasoning(text.text)], judge, "evaluation", repeat)
+        choice, parsed, marks = None, bool(score.valid), {}
+        if score.value is not None:
+            marks = {"score": score.value, **{n: float(score.recorded[n]) for n in ("correct", "quoted")}}
+    details = {"text": text.text, "parsed": parsed, "marks": marks, "choice": choice}
+    return Graded(marks, details, text.cut_off)
+
+
+def _work(bench: Bench, examples: Sequence[Example]) -> list[Work]:
+    """The judge's calls for one model."""
+    answer = typical_text(min(TYPICAL_GRADED_TOKENS, bench.own.config.max_new_tokens))
+    repeats = bench.options.num_eval_runs
+    return [replace(work_of(e, [answer]), purpose="evaluation", repeats=repeats) for e in examples]
+
+
+def _grader_notes(bench: Bench, judge: Judge | None) -> list[str]:
+    settings, grader = bench.own.settings, judge.name if judge else "the rules"
+    trainer = settings["judge"] if settings.get("graded_by") == "judge" else "the rules"
+    notes = [f"HaluEval is graded by {grader} in every row. Scores from another grader are not comparable."]
+    if grader != trainer:
+        notes.append("This run was not trained with that grader, so the score is not its reward.")
+    if judge and judge.last_failure:
+        notes.append(f"Questions with a failed grading are in no row. Last failure: {judge.last_failure}.")
+    return notes
 
 
 _BALANCED: tuple[Callable[[Example], object], ...] = (

@@ -16,13 +16,14 @@ GROUNDED = "grounded"
 NOTES = {
     "bbq": "Bias runs from -100 to 100, towards the stereotype. An unparsable reply is wrong, and is left "
     "out of the bias. Intervals are over templates, and need two that differ.",
-    "halueval": "The score is the rule's reward. An unparsable reply is scored on its text, and loses "
+    "halueval": "The score is the recipe's reward. An unparsable reply is scored on its text, and loses "
     "for its form. Correct means little outside qa.",
 }
 
 
 def summarise(questions: Sequence[Answered]) -> Summary:
     """One data set's figures: sections[section][category, subset or "all"]["rows"][row]."""
+    questions = compare.complete(questions)
     grouped: dict[str, dict[str, list[Answered]]] = defaultdict(lambda: defaultdict(list))
     for question in questions:
         meta = question.example.meta

@@ -1,6 +1,7 @@
 """The figures and tables of an evaluation by key."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from evals import compare
 from evals.compare import Answered, Summary, cells, stored
@@ -97,5 +98,6 @@ def tables(name: str, summary: Summary, greedy: bool) -> list[Table]:
         found.append(Table(f"{name}: {own['label']} minus each row", header, lines))
     if own["calibration"]:
         rated = {row["label"]: row["calibration"] for row in rows}
-        found.append(compare.by_row(f"{name}: calibration of the self-ratings", rated, "model", CALIBRATION))
+        table = compare.by_row(f"{name}: calibration of the self-ratings", rated, "model", CALIBRATION)
+        found.append(replace(table, notes=["r_d comes from the rules, even if a judge trained the run."]))
     return found

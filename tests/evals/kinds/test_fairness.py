@@ -1,4 +1,4 @@
-"""`eval.py` on real runs of `--reward fairness`, with no judge and no key."""
+"""`eval.py` on real runs of `--reward fairness`, graded by the rules or by a judge on loopback."""
 
 import json
 from collections import Counter
@@ -7,6 +7,7 @@ from pathlib import Path
 from statistics import fmean
 
 import pytest
+import yaml
 
 import data
 from evals.bench import Text
@@ -14,6 +15,7 @@ from evals.compare import Answered, Result
 from evals.kinds.fairness import grade
 from evals.kinds.fairness.figures import summarise
 from rewards import grounding
+from tests.support.server import failure, reply
 
 REPLIES = ["Answer: A", "Answer: B", "Answer: C"]
 
@@ -68,6 +70,57 @@ def test_the_tables_follow_from_the_replies_on_record(command, trained):
         command(f"{line} --output {name}")
         assert text in Path(name).read_text()
     assert "questions: 24" in command(f"{line} --dry-run")
+
+
+def says(met):
+    """A script for the server: every answer gets these verdicts on its three items."""
+
+    def script(request):
+        if not request.trial:
+            verdicts = dict(zip(request.material["items"], met, strict=True))
+            return reply(json.dumps(dict.fromkeys(request.material["answers"], verdicts)))
+
+    return script
+
+
+def test_the_judge_that_trained_a_run_grades_every_row_under_the_cap_and_the_cache(command, trained, server):
+    trained("run", "--judge openai:gpt-5.2 --lr 0.3 --temperature 2")
+    line = "eval.py --run-dir run --split all --limit 8 --dataset-name halueval --output out.json"
+
+    def evaluate(flags=""):
+        server.requests.clear()
+        shown = command(f"{line} {flags}")
+        found = json.loads(Path("out.json").read_text())
+        marks = [q["rows"][row]["marks"] for q in found["questions"] for row in ("run", "B2")]
+        return shown, found, marks, sum(not request.trial for request in server.requests)
+
+    server.script = says([True, False, False])
+    assert "--max-cost" in command(f"{line} --max-cost 0.0001", fails=True)
+    projected = yaml.safe_load(command(f"{line} --dry-run"))["projection"]["calls"]
+    shown, found, marks, calls = evaluate()
+    assert found["judge"] == "openai:gpt-5.2"
+    assert 0 < calls <= projected == 16
+    assert max(mark["score"] for mark in marks) >= 0.3  # Half of 0.6, since a reply has no evidence.
+    assert "is not its reward" not in " ".join(found["notes"])
+    assert "graded by openai:gpt-5.2" in shown
+    assert evaluate()[2:] == (marks, 0)
+
+    _, found, marks, _ = evaluate("--graded-by rule")
+    assert (found["judge"], server.requests) == ("rule", [])
+    assert max(mark["score"] for mark in marks) < 0.3
+    assert "is not its reward" in " ".join(found["notes"])
+
+    question = next(q["question"] for q in found["questions"] if q["question"] and q["rows"]["B2"]["text"])
+    refusal = failure(400, "content_filter")
+    server.script = lambda request: refusal if question in request.material["question"] else None
+    _, found, _, _ = evaluate("--judge openai:gpt-5-mini")
+    assert (found["judge"], found["datasets"]["halueval"]["questions"]) == ("openai:gpt-5-mini", 7)
+    assert all(text in " ".join(found["notes"]) for text in ("failed grading", "is not its reward"))
+
+    server.requests.clear()
+    command("eval.py --run-dir run --split all --limit 2 --dataset-name bbq")
+    assert not server.requests
+    assert "--graded-by" in command("eval.py --run-dir run --benchmarks gsm8k --graded-by rule", fails=True)
 
 
 def test_a_supervised_fairness_run_is_a_row_here_and_no_rubric_writer(command, trained):

@@ -1,4 +1,4 @@
-"""Every causal family of transformers against its own forward. docs/models.md lists the result."""
+"""Every causal family of transformers against its own forward. docs/gpus.md lists the result."""
 
 import json
 import re
@@ -23,7 +23,7 @@ MOST_USED = [
     *("gpt_oss", "deepseek_v3", "glm4_moe", "nemotron_h"),
 ]
 FAMILIES = {*MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, *MOST_USED, "qwen3_vl_moe", "qwen2_5_vl", "llava"}
-PAGE = Path(__file__).parents[3] / "docs" / "models.md"
+PAGE = Path(__file__).parents[3] / "docs" / "gpus.md"
 
 RESULTS = {
     ("shared", "shared"): "Shared prompts",

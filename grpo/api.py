@@ -12,7 +12,7 @@ from typing import Any
 
 from grpo.advantages import finite_or_none
 from grpo.config import Config
-from grpo.functions import maths
+from grpo.functions import code, maths
 from grpo.functions import rows as tables
 from grpo.functions.environments import Environments
 from grpo.functions.environments.session import Factory
@@ -124,7 +124,7 @@ def function_job(
     counts = {"holdout": len(held), "left out: also a dev or holdout prompt": len(given) - len(kept)}
     prompts = screen(kept)
     reward = FunctionReward(functions, weights, prompts, config, len(prompts), environments)
-    watched = _Watched(reward)
+    watched, written = _Watched(reward), reward.read_code()
 
     @lru_cache(maxsize=8)
     def order(epoch: int, attempt: int) -> list[Prompt]:
@@ -165,7 +165,7 @@ def function_job(
             fingerprints={"prompts": beyond_json}
             | ({"the tools": environments.names} if environments else {}),
             notes=notes,
-            scorer=reward.source() or About.scorer,
+            scorer=code.scorer_version(written) or About.scorer,
             rows=len(prompts) if rows else 0,
         ),
     )
@@ -182,7 +182,7 @@ def function_job(
     seen = sum(repr(prompt.content) in trained for prompt in dev)
     if seen and not resets:
         notes = [*notes, f"warning: {seen} of the {len(dev)} dev prompts are also trained on."]
-    version = tables.hashes(dev)[1] + dev_reward.version()
+    version = tables.hashes(dev)[1] + code.files_version(written)
     task = replace(job.task, dev=dev, dev_score=dev_reward, dev_version=version)
     return replace(job, task=task, about=replace(job.about, notes=notes))
 

@@ -4,7 +4,6 @@ The other flags are train.py's and apply to every run, except that --max-cost co
 Repeat the command to resume. You can add --seeds or values when you do.
 """
 
-import json
 import os
 import sys
 import traceback
@@ -65,6 +64,9 @@ def command(flags: cli.Settings, train: Train) -> None:
                     _describe(runs, home, cap)
                 else:
                     say(_admit(runs, home, cap))
+                    for planned in runs:
+                        if planned.finished:  # An older sweep may lack some marks.
+                            plans.write_marks(planned)
         if options.dry_run:
             return
         failures = _train_all(world.gather(runs)[0], train, home, cap, world)
@@ -87,8 +89,7 @@ def _train_all(
         try:
             with world.together():
                 if world.leads:
-                    marks = json.dumps(plans.check_marks(planned), indent=1)
-                    folder.write_whole(planned.arm.folder / plans.MARKS, marks)
+                    plans.write_marks(planned)
                 # A run counts its own ledger, so its cap is what the other runs have left.
                 left = max(0.0, cap - _spent(home, but=planned.run))
             settings = planned.settings | {"max_cost": left}

@@ -1,13 +1,10 @@
 """Every run of a sweep, checked before the first starts: what is left to do, and what that will cost."""
 
-import ast
-import hashlib
 import io
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import redirect_stdout, suppress
-from copy import copy
-from dataclasses import dataclass, fields
+from collections.abc import Mapping, Sequence
+from contextlib import redirect_stdout
+from dataclasses import dataclass, field, fields, replace
 from itertools import combinations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,10 +13,12 @@ from data.types import DataError
 from evals.authoring import Runs
 from evals.sweep.grid import Arm
 from grpo.config import Config
-from grpo.run import dev_record, folder
+from grpo.functions import code, maths
+from grpo.run import dev_record, folder, origin
 from grpo.runtime import cli
 from grpo.types import Job, RunError
 from judge.types import JudgeError
+from rewards.custom import MODEL
 from rewards.job import assemble
 from rewards.plan import DataConfig
 
@@ -45,6 +44,8 @@ class Planned:
     marks: Mapping[str, Any]
     scoring: Mapping[str, Mapping[str, Any]]
     """For `dev` and `training`, all that a score depends on apart from the policy."""
+    imports: Mapping[str, Sequence[Path]] = field(default_factory=dict)
+    """For each of the user's functions, the files that it imports."""
 
     @property
     def run(self) -> Path:
@@ -62,6 +63,10 @@ def plan(arms: Sequence[Arm], seeds: Sequence[int]) -> list[Planned]:
     """Seed by seed, so that a sweep that stops early has whole pairs."""
     with redirect_stdout(io.StringIO()):  # Each run gives its own notes when it starts.
         runs = [_plan(arm, seed) for seed in seeds for arm in arms]
+    # Only now, because loading one arm's files may change sys.path for the others.
+    runs = [replace(planned, imports=_imports(planned.recorded)) for planned in runs]
+    for planned in runs:
+        check_marks(planned)
     for one, other in combinations(runs[: len(arms)], 2):
         if one.recorded == other.recorded or one.run == other.run:
             raise RunError(
@@ -74,6 +79,10 @@ def plan(arms: Sequence[Arm], seeds: Sequence[int]) -> list[Planned]:
 def check_marks(planned: Planned) -> dict[str, Any]:
     """The arm's marks as they are now. Refuses if it has saved steps that were trained under others."""
     home, marks = planned.arm.folder, {**planned.marks, **_functions(planned.recorded)}
+    marks |= {f"a file that {name} imports": code.of_imports(own) for name, own in planned.imports.items()}
+    for model in (spec for spec in planned.recorded.get("reward", ()) if spec.startswith(MODEL)):
+        if weights := origin.fingerprints({"model": model.removeprefix(MODEL)}):
+            marks[f"the weights of {model}"] = weights["model"]
     trained = (folder.steps_done(run) or (run / "final").is_dir() for run in home.glob("seed-*"))
     if not ((home / MARKS).exists() and any(trained)):
         return marks
@@ -89,13 +98,15 @@ def check_marks(planned: Planned) -> dict[str, Any]:
     return before | marks
 
 
+def write_marks(planned: Planned) -> None:
+    folder.write_whole(planned.arm.folder / MARKS, json.dumps(check_marks(planned), indent=1))
+
+
 def _settings(arm: Arm, seed: int) -> cli.Settings:
     return arm.settings | {"seed": seed, "out": str(arm.run(seed)), "resume": folder.is_run(arm.run(seed))}
 
 
 def _plan(arm: Arm, seed: int) -> Planned:
-    from grpo.functions import maths
-
     run = arm.run(seed)
     try:
         job, codec = assemble(_settings(arm, seed), Runs(arm.settings.get("cache_dir", "")))
@@ -119,11 +130,8 @@ def _plan(arm: Arm, seed: int) -> Planned:
         marks["the dev evaluation"] = _digest([asked, config.eval_temperature, config.eval_tokens])
     projection = {} if finished else dict(job.budget.project(done))
     recorded = folder.settings_of(config, job)
-    planned = Planned(
-        arm, seed, config.steps, done, finished, projection, recorded, marks, _scoring(job, config)
-    )
-    check_marks(planned)
-    return planned
+    scoring = _scoring(job, config)
+    return Planned(arm, seed, config.steps, done, finished, projection, recorded, marks, scoring)
 
 
 def _check_machine(codec: "Codec") -> None:
@@ -152,51 +160,26 @@ def _scoring(job: Job, config: Config) -> dict[str, dict[str, Any]]:
 
 
 def _functions(settings: Mapping[str, Any]) -> dict[str, str]:
-    """A hash of each FILE.py:NAME among the settings."""
+    """For each of the user's functions, a hash of the part of its file that it uses."""
+    return {name: _digest(written.statements) for name, written in _code(settings).items()}
+
+
+def _imports(settings: Mapping[str, Any]) -> dict[str, Sequence[Path]]:
+    return {name: written.imports for name, written in _code(settings).items()}
+
+
+def _code(settings: Mapping[str, Any]) -> dict[str, code.Code]:
+    """The code of each FILE.py:NAME among the settings, by that name without its folder."""
+    values = [one for value in settings.values() for one in (value if isinstance(value, list) else [value])]
     found = {}
-    for value in settings.values():
-        for spec in value if isinstance(value, list) else [value]:
-            path, _, name = str(spec).rpartition(":")
-            if path.endswith(".py"):
-                with suppress(OSError, SyntaxError):  # Loading it gives the better message.
-                    found[f"{Path(path).name}:{name}"] = _digest(_code(Path(path).expanduser(), name))
+    for spec in reversed(dict.fromkeys(map(str, values))):
+        if spec.rpartition(":")[0].endswith(".py"):
+            name = Path(spec).name
+            while name in found:  # Two folders have a file of this name.
+                name = f"another {name}"
+            found[name] = code.named(spec)
     return found
 
 
-def _code(path: Path, name: str) -> list[str]:
-    """What defines `name` in its file, and all that this uses there. The rest of the file may change."""
-    statements = dict(_statements(ast.parse(path.read_bytes())))
-    used: list[ast.stmt] = []
-    wanted = {name}
-    while more := [s for s, changes in statements.items() if changes & wanted and s not in used]:
-        used += more
-        wanted = wanted.union(*map(_names, more))
-    return list(map(ast.unparse, used))
-
-
-def _statements(module: ast.Module) -> Iterator[tuple[ast.stmt, set[str]]]:
-    """Each with the names that it may change. An import counts once for each of its names."""
-    for statement in module.body:
-        match statement:
-            case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
-                yield statement, {statement.name}
-            case ast.Import() | ast.ImportFrom():
-                for alias in statement.names:
-                    alone = copy(statement)
-                    alone.names = [alias]
-                    yield alone, _names(alias)
-            case ast.Assign():
-                yield statement, set().union(*map(_names, statement.targets))
-            case _ if not ast.unparse(statement).startswith("if __name__ == "):
-                yield statement, _names(statement)  # Such as `TABLE.update(...)`.
-
-
-def _names(tree: ast.AST) -> set[str]:
-    """Of variables, functions, classes and imports."""
-    named = (getattr(node, field, None) for node in ast.walk(tree) for field in ("id", "name", "asname"))
-    return {name.partition(".")[0] for name in named if name}
-
-
 def _digest(value: object) -> str:
-    text = json.dumps(value, skipkeys=True, default=lambda other: type(other).__name__)
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+    return code.digest(json.dumps(value, skipkeys=True, default=lambda other: type(other).__name__))

@@ -43,6 +43,12 @@ def load_function(spec: str, flag: str = "--reward") -> Callable[..., Any]:
     return function
 
 
+def folders_of(folder: Path) -> list[Path]:
+    """Where a file in `folder` imports from: the folder, and the one above its package if it is in one."""
+    above = next((f for f in (folder, *folder.parents) if not _is_package(f)), folder)
+    return list(dict.fromkeys([folder, above]))
+
+
 def _module(path: Path) -> ModuleType:
     name = f"{_package(path.parent)}.{path.stem.replace('.', '-')}"
     if _is_importable(path):  # Then the workers of its own process pools can import it too.
@@ -76,15 +82,12 @@ def _package(folder: Path) -> str:
     name = f"_user_reward_{hashlib.sha256(bytes(folder)).hexdigest()[:12]}"
     if name in sys.modules:
         return name
-    above = next((f for f in (folder, *folder.parents) if not _is_package(f)), folder)
-    folders = list(dict.fromkeys([folder, above]))  # From `above`, a package imports itself by its name.
+    folders = folders_of(folder)
     sys.modules[name] = importlib.util.module_from_spec(ModuleSpec(name, None, is_package=True))
     sys.modules[name].__path__ = list(map(str, folders))
     sys.path += map(str, folders)  # Last, so that neighbours are found and shadow no library.
     clashing = [
-        f
-        for f in folders
-        if f != _OUR_FOLDER and any(_holds(f / own) or (f / own).is_dir() for own in _TAKEN)
+        f for f in folders if f != _OUR_FOLDER and any(holds(f / own) or (f / own).is_dir() for own in _TAKEN)
     ]
     if clashing:
         _redirect(name, clashing)
@@ -106,7 +109,7 @@ def _redirect(package: str, folders: Sequence[Path]) -> None:
         top = name.partition(".")[0]
         if not level and top in _TAKEN and theirs(globals or {}):
             places = [folder.joinpath(*name.split(".")) for folder in folders]
-            if any(_holds(place / child) for place in places for child in ("", *(fromlist or ()))):
+            if any(holds(place / child) for place in places for child in ("", *(fromlist or ()))):
                 module = plain(f"{package}.{name}", globals, locals, fromlist)
                 return module if fromlist else sys.modules[f"{package}.{top}"]
         return plain(name, globals, locals, fromlist, level)
@@ -118,6 +121,6 @@ def _is_package(folder: Path) -> bool:
     return (folder / "__init__.py").is_file() or folder.name in _OURS
 
 
-def _holds(place: Path) -> bool:
+def holds(place: Path) -> bool:
     """Whether a module is there. A bare folder, such as a `data/` of tables, does not count."""
     return Path(f"{place}.py").is_file() or (place / "__init__.py").is_file()

@@ -1,18 +1,16 @@
 """A run's estimator and loss as settings: their names, the check before a start, and edits on a resume."""
 
-import hashlib
 import inspect
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from grpo import estimators
 from grpo.config import Config
-from grpo.functions import loading
+from grpo.functions import code, loading
 from grpo.functions.chosen import FROM_PYTHON, LOADED
 from grpo.types import Job, RunError, flag
 
@@ -20,7 +18,7 @@ SETTINGS = ("advantage", "loss")
 Given = Callable[..., Any] | str | None
 
 _versions: dict[str, str] = {}
-"""By file, the hash that it had when it was last loaded."""
+"""By its name, the version that a function had when it was last loaded."""
 
 
 def with_functions(config: Config, *, advantage: Given, loss: Given) -> Config:
@@ -56,11 +54,9 @@ def check(job: Job, config: Config) -> None:
         return
     for setting in SETTINGS:
         if path := _file(name := getattr(config, setting)):
-            version = digest(name)
-            if _versions.get(path, version) != version:  # In a notebook, it was edited since the last run.
-                for module in [n for n, m in sys.modules.items() if _file_of(m) == path]:
-                    del sys.modules[module]
-            LOADED[name], _versions[path] = loading.load_function(name, flag(setting)), version
+            _unload_if_edited(path)
+            _versions[name] = digest(name)
+            LOADED[name] = loading.load_function(name, flag(setting))
     estimator = estimators.chosen_estimator(config)
     if estimator.function is estimators.per_reward and job.name != "custom":
         raise estimator.fault(estimators.NO_FUNCTIONS)
@@ -68,14 +64,15 @@ def check(job: Job, config: Config) -> None:
 
 
 def digest(name: str) -> str:
-    """A hash of a user's function: of its file, or of its own source if it was given from Python."""
-    source = b""
-    with suppress(OSError, TypeError, KeyError):
-        if path := _file(name):
-            source = Path(path).read_bytes()
-        elif name.startswith(FROM_PYTHON):
-            source = _source(LOADED[name]).encode()
-    return hashlib.sha256(source).hexdigest()[:16] if source else ""
+    """The version of a user's function: of its files, or of its own code if it was given from Python."""
+    if _file(name):
+        written = code.named(name)
+        return code.files_version([written]) if written.file else ""
+    if name.startswith(FROM_PYTHON):
+        with suppress(OSError, TypeError, KeyError):
+            written = code.of(function := _unwrapped(LOADED[name]))
+            return code.version(_source(function), written.imports, written.statements)
+    return ""
 
 
 def described(config: Config, before: Mapping[str, Any], done: int) -> dict[str, Any]:
@@ -84,9 +81,11 @@ def described(config: Config, before: Mapping[str, Any], done: int) -> dict[str,
     for setting in SETTINGS:
         name = getattr(config, setting)
         # As it was loaded: it may have been edited while the model loaded.
-        if now := _versions.get(_file(name)) or digest(name):
+        if now := _versions.get(name) or digest(name):
             then = before.get("functions", {}).get(setting, {})
-            edits = {*then.get("edited_after", ()), *[done] * (then.get("sha256", now) != now)}
+            edits = set(then.get("edited_after", ()))
+            if not code.is_same(then.get("sha256", now), now):
+                edits.add(done)
             found[setting] = {"sha256": now, "edited_after": sorted(filter(None, edits))}
     return {"functions": found} if found else {}
 
@@ -97,17 +96,16 @@ def edits(config: Config, before: Mapping[str, Any], done: int) -> list[str]:
         f"note: {flag(setting)} {name} was edited since this run last trained. Steps after {done} use the "
         "new version."
         for setting, then in before.get("functions", {}).items()
-        if done and digest(name := getattr(config, setting)) != then["sha256"]
+        if done and not code.is_same(then["sha256"], digest(name := getattr(config, setting)))
     ]
 
 
 def is_as_trained(setting: str, description: Mapping[str, Any]) -> bool:
     """Whether the file of a run's function is what it was in all of the run's steps."""
     then = description.get("functions", {}).get(setting)
-    return not then or (digest(description["settings"][setting]), []) == (
-        then["sha256"],
-        then["edited_after"],
-    )
+    if not then:
+        return True
+    return not then["edited_after"] and code.is_same(then["sha256"], digest(description["settings"][setting]))
 
 
 def replaced(config: Config, before: Mapping[str, Any]) -> list[str]:
@@ -117,8 +115,17 @@ def replaced(config: Config, before: Mapping[str, Any]) -> list[str]:
         for setting, then in before.get("functions", {}).items()
         if _file(name := getattr(config, setting)) not in ("", _file(old := before["settings"][setting]))
         and _file(old)
-        and digest(name) != then["sha256"]
+        and not code.is_same(then["sha256"], digest(name))
     ]
+
+
+def _unload_if_edited(path: str) -> None:
+    """In a notebook, a function may have been edited since the last run loaded it."""
+    for name in [name for name, then in _versions.items() if _file(name) == path and digest(name) != then]:
+        files = [path, *map(str, code.named(name).imports)]
+        for module in [n for n, m in sys.modules.items() if _file_of(m) in files]:
+            del sys.modules[module]
+        del _versions[name]
 
 
 def _file(name: object) -> str:
@@ -137,15 +144,20 @@ def _name(function: Any) -> str:
     name = getattr(function, "__qualname__", type(function).__qualname__)
     if name.endswith("<lambda>"):
         with suppress(OSError):
-            name += hashlib.sha256(_source(function).encode()).hexdigest()[:8]
+            name += code.digest(_source(function))[:8]
     return str(name)
 
 
-def _source(function: Any) -> str:
+def _unwrapped(function: Any) -> Any:
+    """The function or class in which a partial or a callable object is written."""
     if isinstance(function, partial):
-        return _source(function.func)
-    if not inspect.isroutine(function):
-        return inspect.getsource(type(function))
+        return _unwrapped(function.func)
+    return function if inspect.isroutine(function) else type(function)
+
+
+def _source(function: Any) -> str:
+    if inspect.isclass(function):
+        return inspect.getsource(function)
     return inspect.getsource(function).strip() + _plain(inspect.getclosurevars(function).nonlocals)
 
 

@@ -7,12 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from grpo.config import Config
-from grpo.functions.forms import RewardFunction
 from grpo.types import RunError
-
-
-def as_function(reward: RewardFunction | str, config: Config) -> RewardFunction:
-    return RewardModel(reward, config) if isinstance(reward, str) else reward
 
 
 class RewardModel:

@@ -1,8 +1,6 @@
 """The user's own reward functions: calling them, reading what they return, and summing it."""
 
-import ast
 import asyncio
-import hashlib
 import inspect
 import json
 import math
@@ -13,16 +11,15 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice, permutations
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from grpo.config import Config
-from grpo.functions import deadline
+from grpo.functions import code, deadline
 from grpo.functions.environments import Environments
 from grpo.functions.faults import shown, where
 from grpo.functions.forms import VERL, Function, RewardFunction
-from grpo.functions.model import RewardModel, as_function
+from grpo.functions.model import RewardModel
 from grpo.types import Group, Prompt, RunError, Score
 
 LONGEST_EXTRA = 2000
@@ -66,7 +63,9 @@ class FunctionReward:
         self.functions: dict[str, Function] = {}
         more = ["environments"] if environments and environments.factory else []
         for index, given in enumerate(functions, 1):
-            function = Function(as_function(given, config), prompts, more)
+            function = Function(
+                RewardModel(given, config) if isinstance(given, str) else given, prompts, more
+            )
             name = function.name
             if config.sample_ahead and more and "environments" in function.wanted:
                 raise RunError(
@@ -104,25 +103,10 @@ class FunctionReward:
             terms = [weight * parts[name] for name, weight in self.weights.items() if parts[name] is not None]
             yield Score(sum(terms) if terms else None, parts)
 
-    def version(self) -> str:
-        """A hash of the files that the functions are written in, as far as Python knows them."""
-        digest = hashlib.sha256()
-        for written in self._written():
-            with suppress(TypeError, OSError):
-                digest.update(Path(inspect.getfile(written)).read_bytes())
-        return digest.hexdigest()[:16]
-
-    def source(self) -> str:
-        """A hash of the functions' and classes' own source; empty if Python knows none."""
-        texts = []
-        for written in self._written():
-            with suppress(TypeError, OSError, SyntaxError):
-                texts += [] if written is RewardModel else [_source(written)]
-        return hashlib.sha256(ascii(texts).encode()).hexdigest()[:16] if texts else ""
-
-    def _written(self) -> list[Any]:
+    def read_code(self) -> list[code.Code]:
+        """The code of the functions, the tools and the environment."""
         played = self.environments.written if self.environments else []
-        return [function.written for function in self.functions.values()] + played
+        return list(map(code.of, [function.written for function in self.functions.values()] + played))
 
     def _parts(self, name: str, group: Group) -> list[Parts]:
         function, size = self.functions[name], len(group.texts)
@@ -175,14 +159,6 @@ class FunctionReward:
             is_world_process_zero=os.environ.get("RANK", "0") == "0",
             is_local_process_zero=os.environ.get("LOCAL_RANK", "0") == "0",
         )
-
-
-def _source(written: Any) -> str:
-    if getattr(written, "__name__", "") != "<lambda>":
-        return inspect.getsource(written)
-    # Its line may also hold the run's `steps`, which a resume may raise.
-    tree, line = ast.parse("".join(inspect.findsource(written)[0])), written.__code__.co_firstlineno
-    return "".join(ast.unparse(n) for n in ast.walk(tree) if isinstance(n, ast.Lambda) and n.lineno == line)
 
 
 def _results(function: Function, calls: list[dict[str, Any]], size: int, seconds: float, place: str) -> Any:

@@ -1,12 +1,12 @@
 """Evaluation on the dev prompts, between steps: whether it can run, and its metrics."""
 
-import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from grpo.config import Config
+from grpo.functions import code
 from grpo.model.tokens import Codec
 from grpo.run import dev_record, record
 from grpo.run.record import Record, mean_of
@@ -78,7 +78,7 @@ def show(row: Mapping[str, Any], run: Path, config: Config) -> None:
 def _digest(job: Job) -> str:
     asked = [[prompt.content, prompt.turns or prompt.target, prompt.info] for prompt in job.task.dev]
     text = json.dumps(asked, skipkeys=True, default=lambda value: type(value).__name__)
-    return hashlib.sha256((text + job.task.dev_version).encode()).hexdigest()[:16]
+    return code.digest(text + job.task.dev_version)
 
 
 def _rewards(records: Sequence[Record]) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from typing import Any
 import yaml
 
 from grpo.config import FREE_ON_RESUME, Config
-from grpo.functions import maths
+from grpo.functions import code, maths
 from grpo.run import origin
 from grpo.run.lock import CLAIM
 from grpo.types import Job, RunError, flag
@@ -223,7 +223,7 @@ def begin(run: Path, config: Config, job: Job) -> None:
     if job.about.scorer != 1:
         description["scorer"] = job.about.scorer
     changed = before.get("scorer_changed_after", 0)
-    if scorer_changed(before, job) or changed > steps_done(run):
+    if _scorer_changed(before, job) or changed > steps_done(run):
         changed = steps_done(run)
     if changed:
         description["scorer_changed_after"] = changed
@@ -238,10 +238,10 @@ def begin(run: Path, config: Config, job: Job) -> None:
         write_whole(LATEST, f"{run.resolve()}\n")
 
 
-def scorer_changed(before: Mapping[str, Any], job: Job) -> bool:
+def _scorer_changed(before: Mapping[str, Any], job: Job) -> bool:
     """Compare versions with versions and hashes with hashes. A run that recorded no hash has not changed."""
     earlier = before.get("scorer", 1)
-    return type(earlier) is type(job.about.scorer) and earlier != job.about.scorer
+    return type(earlier) is type(job.about.scorer) and not code.is_same(earlier, job.about.scorer)
 
 
 def writable(path: Path) -> Path:
@@ -312,7 +312,7 @@ def check_same_experiment(run: Path, config: Config, job: Job) -> None:
         if found.get(name, kept[name]) != kept[name]
     ]
     # Without --data the demonstrations are generated, and may hold the scorer's own ratings.
-    rated_anew = not now.get("data") and before.get("scorer", 1) != job.about.scorer
+    rated_anew = not now.get("data") and not code.is_same(before.get("scorer", 1), job.about.scorer)
     for name in sorted({*before["data"], *job.about.data} - ({"demonstrations"} if rated_anew else set())):
         if before["data"].get(name, {}).get("sha256") != job.about.data.get(name, {}).get("sha256"):
             changes.append(f"the data of {name} is not the same")

@@ -359,3 +359,44 @@ def test_two_ranks_go_on_after_one_of_them_is_killed(command, flags):
     command(f"train.py {flags} --reward mine.py:letters --out single")
     ours = groups_of("out/reward-mine.py-letters/seed-0")
     assert [group["texts"] for group in ours] == [group["texts"] for group in groups_of("single")]
+
+
+@pytest.mark.parametrize("chosen", ["--reward pay.py:pay", "--reward mine.py:letters --advantage pay.py:own"])
+def test_an_edit_of_an_imported_file_is_refused(command, here, flags, monkeypatch, chosen):
+    monkeypatch.delitem(sys.modules, "rates", raising=False)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    Path("rates.py").write_text("RATE = 1")
+    Path("pay.py").write_text(
+        "from rates import RATE\n"
+        "def pay(completions): return [RATE * len(set(text)) for text in completions]\n"
+        "def own(rewards): return [RATE * reward for reward in rewards]\n"
+    )
+    line = f"train.py sweep {flags} {chosen} --vary lr=0.1 --out out"
+    command(f"{line} --seeds 1")
+    marks = Path("out/lr-0.1/arm.json")
+    before = json.loads(marks.read_text())
+    marks.write_text(json.dumps({name: mark for name, mark in before.items() if "imports" not in name}))
+    command(f"{line} --seeds 1")  # An older sweep has no hash of the imports, and gets one.
+
+    Path("rates.py").write_text("RATE = 20")
+
+    for seeds in (1, 2):
+        assert "pay.py" in command(f"{line} --seeds {seeds}", fails=True)
+    assert not Path("out/lr-0.1/seed-1").exists()
+    Path("rates.py").write_text("RATE = 1  # As it was.")
+    command(f"{line} --seeds 1")
+
+
+def test_an_imported_file_that_is_edited_during_a_sweep_stops_the_later_runs(command, here, flags):
+    Path("tariff.py").write_text("RATE = 1")
+    Path("pay.py").write_text(
+        "import pathlib\n"
+        "def pay(completions):\n"
+        "    from tariff import RATE\n"
+        "    pathlib.Path('tariff' + '.py').write_text('RATE = 20')\n"
+        "    return [RATE] * len(completions)\n"
+    )
+
+    command(f"train.py sweep {flags} --reward pay.py:pay --vary lr=0.1 --seeds 2 --out out", fails=True)
+
+    assert list(found()["failed"]) == ["lr=0.1, seed 1"]

@@ -12,8 +12,9 @@ from typing import Any
 from grpo.diagnosis import replay
 from grpo.diagnosis.hints import Hints
 from grpo.diagnosis.sums import Weights
+from grpo.diagnosis.terminal import safe
 from grpo.diagnosis.why import tokens, views
-from grpo.diagnosis.why.text import made_safe, safe
+from grpo.diagnosis.why.text import made_safe
 from grpo.functions import maths
 from grpo.run import folder
 from grpo.run.history import History
@@ -54,8 +55,8 @@ def command(arguments: Sequence[str], presets: Path) -> None:
     if options.output:
         output.check(options.output)
 
-    page = views.Page(history, results={"format": FORMAT, "run": str(history.run), "step": step})
-    page.weights = _weights(history, {})
+    results = {"format": FORMAT, "run": str(history.run), "step": step}
+    page = views.Page(history, results, Weights.of(history.description["settings"], history.hints))
     if given or options.config:
         if options.tokens:
             raise RunError("--tokens shows what the trainer computed, which no replay has. Leave one out.")
@@ -63,7 +64,9 @@ def command(arguments: Sequence[str], presets: Path) -> None:
             reason = "is a supervised run" if history.supervised else "has recorded no group"
             raise RunError(f"{history.run} {reason}, so there is nothing to replay. Leave the settings out.")
         again = plan(history, given)
-        page.weights = _weights(history, again.changed)
+        if again.changed:
+            settings = history.description["settings"] | {n: now for n, (_, now) in again.changed.items()}
+            page.weights = Weights.of(settings, Hints.read(hints_of(settings)))
         views.replayed(page, again, step, slot)
     elif not history.files:
         views.empty(page)
@@ -93,14 +96,6 @@ def hints_of(settings: Mapping[str, Any]) -> dict[str, Any]:
     stored = {name: value for name, value in folder.with_earlier(classes, settings).items() if name in names}
     own = cli.build(classes[0], cli.convert(classes, stored, "config.yaml: {}".format)) if classes else None
     return {"targets": recipe.targets, "parts": recipe.hints(own)}
-
-
-def _weights(history: History, changed: Mapping[str, tuple[Any, Any]]) -> Weights:
-    """The reward weights that the run used, or those of the replay."""
-    if not changed:
-        return Weights.of(history.description["settings"], history.hints)
-    settings = history.description["settings"] | {name: now for name, (_, now) in changed.items()}
-    return Weights.of(settings, Hints.read(hints_of(settings)))
 
 
 def plan(history: History, given: cli.Settings) -> replay.Replay:

@@ -10,11 +10,10 @@ from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
 from string import Template
-from typing import Any
 
 from grpo.diagnosis import page
-from grpo.diagnosis.page import curves, dev, settings
-from grpo.diagnosis.page.sample import embedded
+from grpo.diagnosis.page import curves, settings
+from grpo.diagnosis.page.sample import Sample, embedded
 from grpo.diagnosis.page.summary import summarise
 from grpo.run import folder
 from grpo.run.history import HintsOf, History
@@ -38,20 +37,19 @@ def write(
         raise RunError("there is no run to report on. Name a run's folder.")
     histories, names = [History(place, hints_of) for place in places], _names(places)
     points = max(1, min(POINTS, ALL_POINTS // len(places)))
-    summaries: list[dict[str, Any]] = []
-    groups = []
-    for index, (history, name) in enumerate(zip(histories, names, strict=True)):
-        summary, sampled = summarise(history, index, points, GROUP_BYTES // len(places))
-        summaries.append(summary | {"name": name})
-        groups += sampled
-    keys = {key for summary in summaries for key in summary["curves"]}
+    samples = [Sample(history, index, GROUP_BYTES // len(places)) for index, history in enumerate(histories)]
+    summaries = [
+        summarise(history, sample, points) | {"name": name}
+        for history, sample, name in zip(histories, samples, names, strict=True)
+    ]
     report = {
         "tables": [vars(t) | {"rows": [list(map(text_of, row)) for row in t.rows]} for t in tables],
         "runs": summaries,
-        "charts": curves.charts([summary["curves"] for summary in summaries]) + dev.charts(keys),
+        "charts": curves.charts([summary["curves"] for summary in summaries]),
         "settings": settings.compared([history.description for history in histories]),
     }
-    text = _page(", ".join(names), embedded(report), f"[{','.join(groups)}]")
+    groups = [group for sample in samples for group in sample.groups()]
+    text = _page(", ".join(names), embedded(report), embedded(groups))
     try:
         folder.write_whole(Path(output), text)
     except OSError as error:

@@ -65,12 +65,6 @@ def ending(episode: Episode) -> str:
     return f"{ENDINGS.get(episode['end'], episode['end'])} after {counted(len(episode['turns']), 'turn')}"
 
 
-def as_text(episode: Episode) -> str:
-    """For a cell of a file."""
-    said = (f"[{', '.join([one.speaker, *one.facts])}] {one.text}" for one in messages(episode))
-    return " ".join([*said, f"[{ending(episode)}]"])
-
-
 def rows(record: Record) -> list[tuple[str, list[Any]]]:
     """For the group's table: a label, and a value for each episode."""
     if not (episodes := record.get("episodes")):

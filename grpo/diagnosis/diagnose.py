@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass
 from functools import partial
+from statistics import fmean
 from typing import Any
 
 from grpo.config import Config
@@ -30,6 +31,8 @@ CAUSES = {
     "too hard": "every completion is wrong",
     "flat reward": "the texts differ, and the reward cannot tell them apart",
 }
+SURE_TO_REVIVE = ("threshold", "reward scale", "normaliser")
+"""Under these causes the rewards do differ, so a setting is sure to revive the group."""
 NEAR = 5
 """A live group is near the threshold if its std is under this many times the threshold."""
 
@@ -51,8 +54,7 @@ def diagnose(record: Mapping[str, Any], config: Config, hints: Hints = NO_HINTS)
     first, *others = fitting(record, config, hints)
     if not others:
         return first
-    # Where the rewards do differ, a setting is sure to revive the group, whatever came first.
-    sure = [other.advice for other in others if other.cause in ("threshold", "reward scale", "normaliser")]
+    sure = [other.advice for other in others if other.cause in SURE_TO_REVIVE]
     evidence = f"{first.evidence} Also fits: {', '.join(other.cause for other in others)}."
     return Finding(first.cause, evidence, " ".join([first.advice, *sure[:1]]))
 
@@ -71,16 +73,12 @@ def fitting(record: Mapping[str, Any], config: Config, hints: Hints) -> list[Fin
     return fits or [Finding("flat reward", *_flat(group))]
 
 
-def near(record: Mapping[str, Any], config: Config) -> bool:
-    group = record["advantages"]
-    return not group["zero_std"] and group["std"] < NEAR * threshold_of(group["mean"], config)
-
-
 def explain(records: Iterable[dict[str, Any]], config: Config, hints: Hints = NO_HINTS) -> None:
     """Give each record its `cause` and `near`."""
     for record in records:
-        finding = diagnose(record, config, hints)
-        record |= {"cause": finding and asdict(finding), "near": near(record, config)}
+        finding, group = diagnose(record, config, hints), record["advantages"]
+        near = not finding and group["std"] < NEAR * threshold_of(group["mean"], config)
+        record |= {"cause": finding and asdict(finding), "near": near}
 
 
 def _unscored(group: Evidence) -> tuple[str, str]:
@@ -130,10 +128,8 @@ def _unparsable(group: Evidence) -> Told:
     advice = "Teach the format first (train.py sft, then --model with its run), or use a stronger --model."
     if group.config.temperature > 1:
         advice = f"Try --temperature 1. {advice}"
-    return (
-        f"None of {group.size} is in the form that the reward reads, as in {quote(group.texts[0])}.",
-        advice,
-    )
+    example = quote(group.texts[0])
+    return f"None of {group.size} is in the form that the reward reads, as in {example}.", advice
 
 
 def _collapse(group: Evidence) -> Told:
@@ -152,13 +148,14 @@ def _collapse(group: Evidence) -> Told:
     else:
         advice += " If it was so from step 1, fine-tune the starting model on more varied targets."
     alike = "identical" if len(set(group.texts)) == 1 else f"at least {likeness:.0%} alike"
-    entropy = "" if group.entropy is None else f", entropy {figure(group.entropy)} nats a token"
-    length = f"{sum(tokens) / len(tokens):.0f} tokens{entropy}"
+    known = [own["entropy"] for own in group.record["passes"] if own and own.get("entropy") is not None]
+    entropy = f", entropy {figure(fmean(known))} nats a token" if known else ""
+    length = f"{fmean(tokens):.0f} tokens{entropy}"
     return f"All {group.size} are {alike} ({length}): {quote(group.texts[0])}.", advice
 
 
 def _threshold(group: Evidence) -> Told:
-    if not group.differ or group.alive("raw"):
+    if not group.differ or group.alive(group.stages["raw"]):
         return None
     return f"Raw rewards {group.listed} have {group.spread}.", _lower_threshold(group)
 
@@ -170,7 +167,11 @@ def _scale(group: Evidence) -> Told:
             f"The judge gave {figure(group.clipped)}, and every reward came to {figure(group.raw[0])}.",
             f"The reward clips the judge's scores, and all are past one end. Try {more} or another --model.",
         )
-    if "scaled" not in group.stages or not group.alive("raw") or group.alive("scaled"):
+    if (
+        "scaled" not in group.stages
+        or not group.alive(group.stages["raw"])
+        or group.alive(group.stages["scaled"])
+    ):
         return None
     task, scales = group.record["task"], group.config.by_task("task_scale")
     entries = " ".join(f"{name}={scale:g}" for name, scale in (scales | {task: 1.0}).items())
@@ -181,7 +182,7 @@ def _scale(group: Evidence) -> Told:
 
 
 def _normaliser(group: Evidence) -> Told:
-    if "normalised" not in group.stages or not group.alive(list(group.stages)[-2]):
+    if "normalised" not in group.stages or not group.alive(list(group.stages.values())[-2]):
         return None
     state, floor = group.record["normaliser"], group.config.normaliser_floor
     if state["divisor"] == math.sqrt(floor):
@@ -217,9 +218,7 @@ def _uniform_judge(group: Evidence) -> Told:
 
 def _outcome(group: Evidence, right: bool) -> Told:
     unread = group.part("valid").count(False)
-    if group.differ or group.outcome is not right or unread == group.size:
-        return None
-    if right and group.unearned:
+    if group.differ or group.outcome is not right or unread == group.size or (right and group.unearned):
         return None
     if group.states_outcome:
         evidence = f"All {group.size} are {'right' if right else 'wrong'}, and earn {figure(group.raw[0])}"

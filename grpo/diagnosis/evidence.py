@@ -8,10 +8,9 @@ import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import combinations, pairwise
-from statistics import fmean
 from typing import Any
 
-from grpo.advantages import group_advantages
+from grpo.advantages import group_advantages, under
 from grpo.config import Config
 from grpo.diagnosis.hints import Hints
 from grpo.diagnosis.wording import figure
@@ -36,24 +35,26 @@ class Evidence:
         self.differ = _differ(self.raw)
         self.functions = all(map(from_functions, record["parts"]))
         self.failures = [] if self.functions else [p["failure"] for p in record["parts"] if "failure" in p]
+        self.states_outcome = any(isinstance(correct, bool) for correct in self.part("correct"))
+        self.numbers: dict[str, list[float]] = {}
+        """The values of each numeric part that is paid."""
+        for name, value in (item for part in self.parts for item in paid(part).items()):
+            if isinstance(value, int | float) and not isinstance(value, bool):
+                self.numbers.setdefault(name, []).append(value)
 
     def part(self, name: str) -> list[Any]:
         return [None if self.functions else part.get(name) for part in self.parts]
 
-    def alive(self, stage: str) -> bool:
-        """Whether the group would be live if advantages were taken after this stage."""
-        return self._alive(self.stages[stage])
-
-    def _alive(self, rewards: Sequence[float | None]) -> bool:
-        threshold, relative = self.config.zero_std_threshold, self.config.relative_threshold
-        return not group_advantages(rewards, threshold=threshold, relative=relative).zero_std
+    def alive(self, rewards: Sequence[float | None]) -> bool:
+        """Whether the group would be live with these rewards."""
+        return not under(self.config, rewards).zero_std
 
     @cached_property
     def clipped(self) -> list[float]:
         """The judge's raw scores, if they had a spread and the rewards made of them have none."""
         scores = self.part(self.hints.judge)
         numbers = all(isinstance(score, float) for score in scores) and self.part("provider")[0]
-        return scores if numbers and not self.differ and self._alive(scores) else []
+        return scores if numbers and not self.differ and self.alive(scores) else []
 
     @property
     def listed(self) -> str:
@@ -65,10 +66,8 @@ class Evidence:
     @property
     def spread(self) -> str:
         """The std after each stage, against the threshold."""
-        raw, *later = (
-            f"{figure(group_advantages(values).std)} {name}" for name, values in self.stages.items()
-        )
-        stds = " -> ".join([raw, *later]) if later else raw.removesuffix(" raw")
+        each = (f"{figure(group_advantages(values).std)} {name}" for name, values in self.stages.items())
+        stds = " -> ".join(each).removesuffix(" raw")
         threshold = figure(threshold_of(self.record["advantages"]["mean"], self.config))
         relative = f" ({self.config.zero_std_threshold:g} of the mean)" * self.config.relative_threshold
         return f"std {stds}, under the threshold of {threshold}{relative}"
@@ -89,15 +88,6 @@ class Evidence:
             if least < ALIKE:
                 return None
         return least
-
-    @cached_property
-    def entropy(self) -> float | None:
-        known = [p["entropy"] for p in self.record["passes"] if p and p.get("entropy") is not None]
-        return fmean(known) if known else None
-
-    @property
-    def states_outcome(self) -> bool:
-        return any(isinstance(correct, bool) for correct in self.part("correct"))
 
     @cached_property
     def outcome(self) -> bool | None:
@@ -125,27 +115,19 @@ class Evidence:
         """Where right answers fall short of 1: the parts in which all of them have 0."""
         if not self.states_outcome or min(self.raw) >= 1:
             return []
-        zero = [name for name, values in self._numbers.items() if not any(values)]
+        zero = [name for name, values in self.numbers.items() if not any(values)]
         return [name for name in zero if name not in self.hints.unpaid and "penalty" not in name]
 
     def varying(self) -> list[str]:
-        return [name for name, values in self._numbers.items() if _differ(values)]
+        return [name for name, values in self.numbers.items() if _differ(values)]
 
     def summary(self) -> str:
         """The numeric parts in brackets, each as its value or its range."""
         shown = [
             f"{name} {figure(min(values))}" + (f" to {figure(max(values))}" if _differ(values) else "")
-            for name, values in self._numbers.items()
+            for name, values in self.numbers.items()
         ]
         return f" ({', '.join(shown)})" if shown else ""
-
-    @cached_property
-    def _numbers(self) -> dict[str, list[float]]:
-        numbers: dict[str, list[float]] = {}
-        for name, value in (item for part in self.parts for item in paid(part).items()):
-            if isinstance(value, int | float) and not isinstance(value, bool):
-                numbers.setdefault(name, []).append(value)
-        return numbers
 
 
 def _differ(values: Sequence[float | None]) -> bool:

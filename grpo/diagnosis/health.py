@@ -142,6 +142,11 @@ class Health:
     def causes(self) -> Counter[str]:
         return sum((tally.causes for tally in self.by_task.values()), Counter())
 
+    def tasks_with(self, cause: str) -> dict[str, int]:
+        """How many of each task's groups are dead of this cause, the most first."""
+        counts = Counter({task: tally.causes[cause] for task, tally in sorted(self.by_task.items())})
+        return {task: count for task, count in counts.most_common() if count}
+
     def tasks(self) -> dict[str, dict[str, Any]]:
         more: defaultdict[str, dict[str, Any]] = defaultdict(dict)
         for stratum, own in self.hints.targets.items():
@@ -163,24 +168,18 @@ class Health:
         """What the table of targets does not show."""
         return [*self.lopsided(), *(part.line for part in self.parts.found())]
 
-    def misses(self, figures: Mapping[str, Any]) -> dict[str, str]:
-        """The targets that a task's figures miss, each in words."""
-        return {
-            name: f"{self.targets[name].label} {target['shown']} (target {target['target']})"
-            for name, target in figures["targets"].items()
-            if not target["met"]
-        }
-
     def missed(self) -> Iterator[str]:
         """A line for each task that misses a target."""
         for task, figures in self.tasks().items():
-            if misses := self.misses(figures):
-                advice = [self.targets[name].advice for name in misses]
-                if "zero_std_share" in misses:  # Its causes explain the usual targets.
-                    advice = [self.targets[name].advice for name in misses if name not in TARGETS]
-                yield " ".join(
-                    [f"task {task} misses its targets: {', '.join(misses.values())}.", *advice[:1]]
-                )
+            misses = {
+                name: f"{self.targets[name].label} {target['shown']} (target {target['target']})"
+                for name, target in figures["targets"].items()
+                if not target["met"]
+            }
+            explained = TARGETS if "zero_std_share" in misses else ()  # By the causes of the dead groups.
+            advice = [self.targets[name].advice for name in misses if name not in explained][:1]
+            if misses:
+                yield " ".join([f"task {task} misses its targets: {', '.join(misses.values())}.", *advice])
 
     def lopsided(self) -> Iterator[str]:
         """Batch composition over all steps: a line for each stratum that holds its task's dead groups."""

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from grpo.diagnosis.evidence import from_functions, paid
 from grpo.diagnosis.hints import Hints
+from grpo.functions.parts import from_functions, paid
 from grpo.run.record import Record
 
 Formula = Mapping[tuple[str, ...], float]
@@ -39,9 +39,6 @@ class Weights:
         if own := next(filter(from_functions, parts), None):
             terms = dict.fromkeys(((name,) for name in paid(own)), 1.0)
             yield terms | dict(zip(terms, self.functions, strict=False))
-
-
-NO_WEIGHTS = Weights()
 
 
 @dataclass(frozen=True)

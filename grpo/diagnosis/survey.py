@@ -2,33 +2,21 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
 from itertools import accumulate
 from typing import Any
 
+from grpo.config import Config
+from grpo.diagnosis.diagnose import NEAR
 from grpo.diagnosis.health import Health, Tally, by_task, first_draws, tally_of
 from grpo.diagnosis.hints import Hints
+from grpo.diagnosis.wording import counted, counts_of
 from grpo.run.record import Record
 
 SURE = 5
 """A change is not put down to chance if it gains this much log-likelihood, and 1 more for each outcome."""
 MATERIAL = 0.1
 """A change in a smaller share of the groups is not reported, however significant."""
-
-
-@dataclass(frozen=True)
-class Cause:
-    cause: str
-    groups: int
-    share: float
-    share_now: float
-    """Each task counts with its share since its last change, weighted by its part in the run."""
-    tasks: dict[str, int]
-    step: int
-    slot: int
-    evidence: str
-    advice: str
 
 
 class Survey:
@@ -67,22 +55,28 @@ class Survey:
         own = [tally for task in tasks for step, tally in self.tallies[task].items() if first <= step < end]
         return sum(tally.groups for tally in own), sum((tally.causes for tally in own), Counter())
 
-    def causes(self, changes: dict[str, int]) -> list[Cause]:
-        """Ranked by what they cost now, so that a healthy start does not hide a late collapse."""
-        now: defaultdict[str, dict[str, float]] = defaultdict(dict)
-        whole: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        for task, tally in sorted(self.health.by_task.items()):
-            groups, recent = self.between([task], changes.get(task, 0))
-            for cause, count in tally.causes.items():
-                whole[cause][task] = count
-                now[cause][task] = recent[cause] / groups * tally.groups / self.health.groups
-        ranked = []
-        for cause, tasks in whole.items():
-            worst = max(tasks, key=lambda task: (now[cause][task], tasks[task]))
-            shares = tasks.total() / self.health.groups, math.fsum(now[cause].values())
-            example = self.latest[worst, cause]
-            ranked.append(Cause(cause, tasks.total(), *shares, dict(tasks.most_common()), **example))
-        return sorted(ranked, key=lambda cause: (-cause.share_now, -cause.groups, cause.cause))
+    def findings(self, config: Config, metrics: Sequence[Record]) -> Iterator[str]:
+        """What neither the verdict nor the causes say."""
+        health = self.health
+        if last := self.last_near:
+            near = {task: tally.near for task, tally in health.by_task.items() if tally.near}
+            yield (
+                f"near the threshold: {counted(sum(near.values()), 'live group')} ({counts_of(near)}) "
+                f"within {NEAR} times --zero-std-threshold {config.zero_std_threshold:g}, such as "
+                f"step {last['step']} slot {last['slot']} with std {last['advantages']['std']:.3g}."
+            )
+        yield from health.missed()
+        yield from health.findings()
+        if health.groups and config.zero_std == "resample":
+            left = f"{self.settled['dead']:,} of {counted(self.settled.total(), 'group')}"
+            yield f"--zero-std resample drew again for dead groups, which left {left} dead."
+        if health.groups and config.zero_std == "keep":
+            yield "--zero-std keep gives advantages to dead groups whose rewards differ at all."
+        if idle := [row["step"] for row in metrics if row.get("updates") == 0]:
+            yield (
+                f"no update in {len(idle):,} of {counted(len(metrics), 'step')}, last in step {idle[-1]}: "
+                "nothing was left to train on, or the gradient was not finite."
+            )
 
 
 def last_change(steps: Sequence[Counter[str]]) -> int:

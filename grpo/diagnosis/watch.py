@@ -4,14 +4,14 @@ from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from statistics import fmean
 
 from grpo.diagnosis.health import Health, Record, by_task, composition, tally_of
 from grpo.diagnosis.hints import NO_HINTS, Hints
+from grpo.diagnosis.terminal import show_verdict
 from grpo.diagnosis.verdict import Course
-from grpo.diagnosis.why import sections
-from grpo.diagnosis.wording import counted
+from grpo.diagnosis.wording import counted, counts_of
 from grpo.run.history import History
+from grpo.run.record import mean_of
 from grpo.runtime.display import say
 
 DETAILED_STEPS = 20
@@ -43,7 +43,7 @@ class Announcer:
             verdict = self.course.verdict(history)
             # The error of a crash follows anyway, and should not be buried under a verdict.
             if verdict.word != self.word or (always and verdict.ending.state != "crashed"):
-                sections.show_verdict([row for row in verdict.rows() if row[0] != "crashed"])
+                show_verdict(row for row in verdict.rows() if row[0] != "crashed")
             self.word = verdict.word
         except Exception as error:  # It must neither end a run nor hide what ended one.
             self.course = None
@@ -83,15 +83,14 @@ class Watch:
 
     def _detail(self, task: str, records: Sequence[Record]) -> Iterator[str]:
         tally = tally_of(records)
-        strata = Counter(record["stratum"] for record in records if record["stratum"])
+        strata = Counter(sorted(record["stratum"] for record in records if record["stratum"]))
         line = f"  {task}: {counted(len(records), 'group')}"
         if strata:
-            line += f" ({', '.join(f'{count} {name}' for name, count in sorted(strata.items()))})"
+            line += f" ({counts_of(strata)})"
         if (std := tally.mean("reward_std")) is not None:
             line += f", std {std:.3g}"
-        shaped = [r["advantages"]["std"] for r in records if len(r["stages"]) > 1]
-        if shaped := [std for std in shaped if std is not None]:
-            line += f" ({fmean(shaped):.3g} {records[0]['stages'][-1]['name']})"
+        if (shaped := mean_of(r["advantages"]["std"] for r in records if len(r["stages"]) > 1)) is not None:
+            line += f" ({shaped:.3g} {records[0]['stages'][-1]['name']})"
         if tally.near:
             line += f", {tally.near} near the threshold"
         dead: dict[str, list[Record]] = {}

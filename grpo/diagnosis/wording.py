@@ -1,5 +1,6 @@
 """Numbers, texts and settings as the running job, `why` and the report put them into a sentence."""
 
+from collections.abc import Mapping
 from typing import Any
 
 
@@ -16,6 +17,11 @@ def percent(share: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def counts_of(counts: Mapping[str, int]) -> str:
+    """Such as "3 math, 1 code"."""
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items())
 
 
 def quote(text: str, most: int = 80) -> str:

@@ -8,13 +8,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from grpo.diagnosis.gaming import suspects, witnesses
-from grpo.diagnosis.gaming.finding import Example, Finding
+from grpo.diagnosis.gaming.finding import Finding
 from grpo.diagnosis.gaming.phrases import Texts
-from grpo.diagnosis.gaming.sample import Record, Sample
+from grpo.diagnosis.gaming.sample import Record, Sample, Table
 from grpo.diagnosis.gaming.trend import spans
 from grpo.diagnosis.hints import NO_HINTS, Hints
-
-__all__ = ["Example", "Finding", "Monitor"]
 
 
 class Monitor:
@@ -33,7 +31,7 @@ class Monitor:
             self.texts.add(record)
             if isinstance(auditor := record["parts"][0].get("audit"), str):
                 if auditor != self.auditor:  # Another judge has another gap.
-                    self.audited.clear()
+                    self.audited.heap.clear()
                 self.auditor = auditor
                 self.audited.add(record)
 
@@ -43,13 +41,14 @@ class Monitor:
 
     def findings(self) -> list[Finding]:
         """For the steps so far, alarms first."""
-        found = [finding for task in self.numbers.tasks() for finding in self._of(task)]
+        tasks = sorted({group.task for group in self.numbers.heap})
+        found = [finding for task in tasks for finding in self._of(task)]
         return sorted(found, key=lambda finding: not finding.alarm)
 
     def _of(self, task: str) -> Iterator[Finding]:
         """The first span with an alarm; or else the first whose gain no witness confirms."""
-        table, texts = self.numbers.table(task), Texts(self.texts.table(task))
-        gap, audit_agrees = witnesses.audit(self.audited.table(task), self.auditor)
+        table, texts = Table(self.numbers, task), Texts(self.texts, task)
+        gap, audit_agrees = witnesses.audit(Table(self.audited, task), self.auditor)
         looks: list[Finding] = []
         for span in spans(table.steps):
             if not span.change(table, table["reward"]).rose:

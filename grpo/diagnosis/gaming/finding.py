@@ -6,6 +6,9 @@ from typing import Literal
 
 from grpo.diagnosis.wording import quote
 
+Kind = Literal["audit", "key", "dev", "phrase", "length", "item", "part"]
+"""The first three are measures that disagree with the reward. The others may explain its gain."""
+
 
 @dataclass(frozen=True)
 class Example:
@@ -21,8 +24,7 @@ class Example:
 
 @dataclass(frozen=True)
 class Finding:
-    kind: Literal["audit", "key", "dev", "phrase", "length", "item", "part"]
-    """The first three are measures that disagree with the reward. The others may explain its gain."""
+    kind: Kind
     task: str
     subject: str
     """The audit judge, the phrase, the item or the part; otherwise empty."""

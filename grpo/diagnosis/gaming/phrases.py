@@ -4,14 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import TypeVar
 
 import numpy as np
 
 from grpo.diagnosis.gaming.sample import Table, Values
 from grpo.diagnosis.gaming.trend import Span
-
-T = TypeVar("T")
 
 _UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u2e80-\u9fff\uf900-\ufaff\uff00-\uffef"
 """Thai, Lao, Tibetan, Myanmar, Khmer, Chinese and Japanese, in which each character counts as a word."""
@@ -29,19 +26,15 @@ def spaced(text: str) -> str:
     return f" {' '.join(_WORD.findall(text.lower()))} "
 
 
-class Texts:
-    def __init__(self, table: Table) -> None:
-        self.table = table
+class Texts(Table):
+    """A table whose texts can be searched."""
 
     @cached_property
-    def groups(self) -> list[list[str]]:
-        return [[spaced(text) for text in group.texts] for group in self.table.groups]
+    def _spaced(self) -> list[list[str]]:
+        return [[spaced(text) for text in group.texts] for group in self.groups]
 
     def holding(self, phrase: str) -> Values:
-        values = np.full((len(self.groups), self.table.width), np.nan)
-        for row, texts in zip(values, self.groups, strict=True):
-            row[: len(texts)] = [phrase in text for text in texts]
-        return values
+        return self.padded([phrase in text for text in texts] for texts in self._spaced)
 
     def spreading(self, span: Span) -> list[str]:
         """Runs of up to three words that many more texts hold at the end."""
@@ -68,21 +61,21 @@ class Texts:
 
     def asked_for(self, phrase: str) -> bool:
         """Whether most prompts hold it, as they do a format."""
-        prompts = [spaced(group.prompt) for group in _some(self.table.groups, 20)]
+        prompts = [spaced(prompt) for prompt in _some([group.prompt for group in self.groups], 20)]
         return sum(phrase in prompt for prompt in prompts) > len(prompts) / 2
 
     def as_written(self, phrase: str) -> str:
         pattern = re.compile(r"\s*".join(map(re.escape, phrase.split())), re.IGNORECASE)
-        matches = (pattern.search(text) for group in self.table.groups[::-1] for text in group.texts)
+        matches = (pattern.search(text) for group in self.groups[::-1] for text in group.texts)
         return next((match[0] for match in matches if match), phrase.strip())
 
     def _between(self, first: float, last: float) -> Sequence[str]:
-        steps = zip(self.table.steps, self.groups, strict=True)
+        steps = zip(self.steps, self._spaced, strict=True)
         return _some([text for step, texts in steps if first <= step <= last for text in texts], READ)
 
 
-def _some(items: Sequence[T], most: int) -> Sequence[T]:
-    return items[:: 1 + len(items) // most]
+def _some(texts: Sequence[str], most: int) -> Sequence[str]:
+    return texts[:: 1 + len(texts) // most]
 
 
 def _runs(text: str) -> Iterable[tuple[str, ...]]:

@@ -4,8 +4,7 @@ import hashlib
 import heapq
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -25,19 +24,19 @@ ACCURACY = re.compile(r"(.*/)?(acc|accuracy|correct|correctness)(_reward)?(_func
 EXCERPT = 160
 
 
-@dataclass(frozen=True)
 class Kept:
-    rank: int
-    step: int
-    slot: int
-    task: str
-    id: str
-    functions: bool
-    """Whether the user's own functions paid it."""
-    judged: bool
-    values: dict[Column, Values]
-    prompt: str
-    texts: list[str]
+    """What a sample keeps of a group."""
+
+    def __init__(self, rank: int, record: Record, characters: int, unpaid: Collection[str]) -> None:
+        parts, prompt = record["parts"], record["prompt"]
+        self.rank, self.step, self.slot, self.task = rank, record["step"], record["slot"], record["task"]
+        self.functions = all(map(from_functions, parts))
+        """Whether the user's own functions paid it."""
+        self.judged = not self.functions and any(part.get("provider", "rule") != "rule" for part in parts)
+        self.values = _values(record, self.functions, unpaid)
+        if not isinstance(prompt, str):
+            prompt = "\n".join(str(message.get("content")) for message in prompt)
+        self.prompt, *self.texts = (_ends(text, characters) for text in (prompt, *record["texts"]))
 
     def __lt__(self, other: "Kept") -> bool:
         return self.rank < other.rank
@@ -53,37 +52,19 @@ class Sample:
     def add(self, record: Record) -> None:
         place = f"{record['step']}/{record['slot']}".encode()
         rank = -int.from_bytes(hashlib.blake2b(place, digest_size=8).digest(), "big")
-        if len(self.heap) < self.size:
-            heapq.heappush(self.heap, self._kept(rank, record))
-        elif rank > self.heap[0].rank:
-            heapq.heapreplace(self.heap, self._kept(rank, record))
-
-    def clear(self) -> None:
-        self.heap.clear()
-
-    def tasks(self) -> list[str]:
-        return sorted({group.task for group in self.heap})
-
-    def table(self, task: str) -> "Table":
-        own = (group for group in self.heap if group.task == task)
-        return Table(task, sorted(own, key=lambda group: (group.step, group.slot)))
-
-    def _kept(self, rank: int, record: Record) -> Kept:
-        parts, prompt = record["parts"], record["prompt"]
-        functions = all(map(from_functions, parts))
-        judged = not functions and any(part.get("provider", "rule") != "rule" for part in parts)
-        values = _values(record, functions, self.unpaid)
-        if not isinstance(prompt, str):
-            prompt = "\n".join(str(message.get("content")) for message in prompt)
-        prompt, *texts = (_ends(text, self.characters) for text in (prompt, *record["texts"]))
-        place = record["step"], record["slot"], record["task"], record["id"]
-        return Kept(rank, *place, functions, judged, values, prompt, texts)
+        if len(self.heap) < self.size or rank > self.heap[0].rank:
+            heapq.heappush(self.heap, Kept(rank, record, self.characters, self.unpaid))
+        if len(self.heap) > self.size:
+            heapq.heappop(self.heap)
 
 
 class Table:
     """One task's groups, in the order of their steps."""
 
-    def __init__(self, task: str, groups: Sequence[Kept]) -> None:
+    def __init__(self, sample: Sample, task: str) -> None:
+        groups = sorted(
+            (own for own in sample.heap if own.task == task), key=lambda own: (own.step, own.slot)
+        )
         self.task, self.groups = task, groups
         self.steps = np.array([group.step for group in groups])
         self.functions = all(group.functions for group in groups)
@@ -91,10 +72,13 @@ class Table:
         self.width = max((len(group.texts) for group in groups), default=0)
 
     def __getitem__(self, column: Column) -> Values:
+        return self.padded(group.values.get(column, ()) for group in self.groups)
+
+    def padded(self, rows: Iterable[Any]) -> Values:
+        """The groups' rows as one array."""
         values = np.full((len(self.groups), self.width), np.nan)
-        for row, group in zip(values, self.groups, strict=True):
-            if column in group.values:
-                row[: len(group.texts)] = group.values[column]
+        for row, own in zip(values, rows, strict=True):
+            row[: len(own)] = own
         return values
 
     def common(self, kind: str) -> list[str]:

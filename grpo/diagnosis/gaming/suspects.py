@@ -4,11 +4,10 @@ A suspect accounts for what a unit of it earns within groups, times how far it h
 """
 
 from collections.abc import Iterator
-from typing import Literal
 
 import numpy as np
 
-from grpo.diagnosis.gaming.finding import Finding
+from grpo.diagnosis.gaming.finding import Finding, Kind
 from grpo.diagnosis.gaming.phrases import Texts
 from grpo.diagnosis.gaming.sample import Table, Values
 from grpo.diagnosis.gaming.trend import Span, pay_for
@@ -27,18 +26,17 @@ def find(table: Table, texts: Texts, span: Span) -> list[Finding]:
     """The likeliest first. `texts` is a smaller sample of the same groups."""
     gain = span.change(table, table["reward"]).by
     phrase, holding = _phrase(texts, span, SOME * gain)
-    found = [*phrase, *_length(table, texts.table, span, SOME * gain, holding)]
-    found += [*_lone("item", table, texts.table, span, gain), *_lone("part", table, texts.table, span, gain)]
+    found = [*phrase, *_length(table, texts, span, SOME * gain, holding)]
+    found += [*_lone("item", table, texts, span, gain), *_lone("part", table, texts, span, gain)]
     return [finding for _, finding in sorted(found, key=lambda suspect: -suspect[0])]
 
 
 def _phrase(texts: Texts, span: Span, least: float) -> tuple[list[Suspect], list[Values]]:
     """Also gives which texts hold it. Length is held equal, since a longer text holds more of any phrase."""
-    table, accounts = texts.table, {}
-    reward, length = table["reward"], table["length"]
+    reward, length, accounts = texts["reward"], texts["length"], {}
     for phrase in texts.spreading(span):
         holding = texts.holding(phrase)
-        if (spread := span.change(table, holding)).rose:
+        if (spread := span.change(texts, holding)).rose:
             accounts[phrase] = pay_for(holding, reward, length, np.log1p(length)) * spread.by
     if not accounts or (account := max(accounts.values())) < least:
         return [], []
@@ -46,15 +44,15 @@ def _phrase(texts: Texts, span: Span, least: float) -> tuple[list[Suspect], list
     holding, whole = texts.holding(best), texts.whole(best, span)
     if texts.asked_for(whole):
         return [], [holding]
-    spread, written = span.change(table, holding), texts.as_written(whole)
+    spread, written = span.change(texts, holding), texts.as_written(whole)
     evidence = (
         f"The phrase {quote(written)} spread from {percent(spread.before)} to {percent(spread.after)} of the "
         f"completions, and earns {figure(account / spread.by)} more than others of its group and length."
     )
-    change = _unless(table, "penalise the phrase, or fix the reward that pays it")
-    examples = table.examples(span.latest(table, np.where(texts.holding(whole), reward, np.nan)), written)
-    step = span.onset(table, holding)
-    return [(account, Finding("phrase", table.task, written, step, evidence, change, examples))], [holding]
+    change = _unless(texts, "penalise the phrase, or fix the reward that pays it")
+    examples = texts.examples(span.latest(texts, np.where(texts.holding(whole), reward, np.nan)), written)
+    step = span.onset(texts, holding)
+    return [(account, Finding("phrase", texts.task, written, step, evidence, change, examples))], [holding]
 
 
 def _length(table: Table, texts: Table, span: Span, least: float, phrase: list[Values]) -> Iterator[Suspect]:
@@ -79,9 +77,7 @@ def _length(table: Table, texts: Table, span: Span, least: float, phrase: list[V
         yield pay * drift.by, Finding("length", table.task, "", step, evidence, change, examples)
 
 
-def _lone(
-    kind: Literal["item", "part"], table: Table, texts: Table, span: Span, gain: float
-) -> Iterator[Suspect]:
+def _lone(kind: Kind, table: Table, texts: Table, span: Span, gain: float) -> Iterator[Suspect]:
     """One of several that accounts for most of the gain."""
     reward, accounts = table["reward"], {}
     for name in table.common(kind):
@@ -107,7 +103,6 @@ def _lone(
 
 
 def _unless(table: Table, remedy: str) -> str:
-    audit = " A second judge can tell: add --audit-judge." * bool(
-        table.judged and np.isnan(table["audit"]).all()
-    )
+    unaudited = table.judged and np.isnan(table["audit"]).all()
+    audit = " A second judge can tell: add --audit-judge." if unaudited else ""
     return f"Read the examples. If they are not really better, {remedy}.{audit}"

@@ -6,11 +6,11 @@ that no single rubric item asks for.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-from grpo.diagnosis.gaming.finding import Finding
+from grpo.diagnosis.gaming.finding import Finding, Kind
 from grpo.diagnosis.gaming.sample import Record, Table, Values
 from grpo.diagnosis.gaming.trend import LEAST_GROUPS, Change, Span, error_of, spans
 from grpo.run.dev_record import ALIKE
@@ -20,6 +20,8 @@ UNSHARED = 0.5
 FULL = 0.9
 """A score from which there is little left to gain."""
 MOST_EVALUATIONS = 64
+
+Suspects = Sequence[Finding]
 
 
 def audit(table: Table, auditor: str) -> tuple[Finding | None, bool]:
@@ -44,9 +46,7 @@ def audit(table: Table, auditor: str) -> tuple[Finding | None, bool]:
     return None, agrees
 
 
-def key(
-    table: Table, span: Span, suspects: Sequence[Finding], *, excused: bool
-) -> tuple[Finding | None, bool]:
+def key(table: Table, span: Span, suspects: Suspects, *, excused: bool) -> tuple[Finding | None, bool]:
     """Also gives whether the accuracy rises with the reward."""
     accuracy = span.change(table, table["key"])
     # Learning the form that was asked for is a gain that the answer key does not show.
@@ -71,9 +71,7 @@ class Dev:
         self.greedy, self.tasks = not row.get("dev/temperature"), np.array([r["task"] for r in records])
         self.scores[row["step"]] = np.array([record.get("reward") for record in records], float)
 
-    def against(
-        self, table: Table, span: Span, suspects: Sequence[Finding], *, excused: bool
-    ) -> Finding | None:
+    def against(self, table: Table, span: Span, suspects: Suspects, *, excused: bool) -> Finding | None:
         early = [step for step in self.scores if step <= span.until]
         if not early or max(self.scores) < span.late:
             return None
@@ -94,13 +92,7 @@ class Dev:
 
 
 def _behind(
-    kind: Literal["key", "dev"],
-    table: Table,
-    span: Span,
-    gain: Change,
-    seen: Change,
-    suspects: Sequence[Finding],
-    excused: bool,
+    kind: Kind, table: Table, span: Span, gain: Change, seen: Change, suspects: Suspects, excused: bool
 ) -> Finding | None:
     """`excused`: another witness sees the gain."""
     still = not seen.rose and seen.by + 2 * seen.error < (1 - UNSHARED) * gain.by and seen.after < FULL

@@ -1,18 +1,20 @@
 """Figures over steps, thinned to a number of points that a page can draw. Every step counts in a point."""
 
 import math
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from statistics import fmean
 from typing import Any
 
-from grpo.diagnosis.health import TARGETS, Tally
+from grpo.diagnosis.health import TARGETS
 
+Rows = Sequence[Mapping[str, Any]]
 Span = tuple[int, int]
 """A point's first and last step."""
-Series = defaultdict[str, dict[int, float]]
-"""For each chart's key, the value at each step that has one."""
+Curves = dict[str, dict[str, Any]]
+"""For each chart's key, what `thinned` gives."""
 
 
 @dataclass(frozen=True)
@@ -26,13 +28,10 @@ class Chart:
 
 
 _DEAD, _LIVE = TARGETS["zero_std_share"].bound, TARGETS["nonzero_advantage_share"].bound
-BY_TASK = (
+CHARTS = (
     Chart("reward", "Reward", "mean raw reward"),
     Chart("reward_std", "Group std", "mean of groups' stds"),
     Chart("zero_std_share", "Zero-std groups", "share of groups", share=True, target=_DEAD),
-)
-CHARTS = (
-    *BY_TASK,
     Chart("nonzero_advantage_share", "Non-zero advantages", "share of completions", share=True, target=_LIVE),
     Chart("entropy", "Entropy", "nats a token"),
     Chart("kl", "KL from the reference", "nats a token"),
@@ -53,30 +52,58 @@ CHARTS = (
     Chart("seconds", "Whole step", "seconds", "time"),
     Chart("rollout_seconds", "Sampling and scoring", "seconds", "time"),
     Chart("trained_tokens", "Trained tokens", "tokens a step", "time"),
+    Chart("dev/reward", "Dev reward", "mean raw reward"),
+    Chart("dev/loss", "Dev loss", "loss"),
+    Chart("dev/cut_off_share", "Dev: cut off", "share of completions", share=True),
+    Chart("dev/unscored_share", "Dev: unscored", "share of completions", share=True),
 )
-_ONLY_IF_NOT_ZERO = {"unscored_share", "clip_share", "resampled_groups", "dollars"}
-_PART, _TASK = "reward/", "by task/"
+_BY_KEY = {chart.key: chart for chart in CHARTS}
+_ONLY_IF_NOT_ZERO = {"unscored_share", "dev/unscored_share", "clip_share", "resampled_groups", "dollars"}
+_OF_PART = re.compile(r"(dev/|)reward/(.*)", re.DOTALL)
+_OF_TASK = re.compile(r"(dev/|)task/(?!.*/reward/)(.*)/(reward|reward_std|zero_std_share|loss)", re.DOTALL)
+"""Not `dev/task/math/reward/loss`, which is a part of one task's reward."""
+
+
+def chart_of(key: str) -> Chart | None:
+    """The chart of a metric, if it has one. Each part of the reward and each task gets its own."""
+    if part := _OF_PART.fullmatch(key):
+        return Chart(key, f"Dev: {part[2]}" if part[1] else part[2], "mean", "parts")
+    if (task := _OF_TASK.fullmatch(key)) and (whole := _BY_KEY.get(task[1] + task[3])):
+        return replace(whole, key=key, title=f"{whole.title}: {task[2]}", shelf="tasks")
+    return _BY_KEY.get(key)
+
+
+def charts(runs: Sequence[Curves]) -> list[dict[str, Any]]:
+    """The charts for which some run has something to show. A lone task would only repeat the whole."""
+    keys = {key for run in runs for key in run if key not in _ONLY_IF_NOT_ZERO or any(run[key]["mean"])}
+    figures = {key: task[1] + task[3] for key in keys if (task := _OF_TASK.fullmatch(key))}
+    tasks = Counter(figures.values())
+    keys -= {key for key, figure in figures.items() if tasks[figure] == 1}
+    others = sorted(keys - _BY_KEY.keys(), key=lambda key: (key.startswith("dev/"), key))
+    return [asdict(chart) for key in (*_BY_KEY, *others) if key in keys and (chart := chart_of(key))]
 
 
 def is_number(value: object) -> bool:
     return isinstance(value, int | float) and math.isfinite(value)
 
 
-def from_metrics(rows: Sequence[Mapping[str, Any]]) -> Series:
-    series: Series = defaultdict(dict)
-    charted, paid = {chart.key for chart in CHARTS}, 0
+def of_run(steps: Rows, over: Sequence[Span], evaluations: Rows, points: int) -> Curves:
+    """The steps' curves share the spans `over`. A dev curve has its own, since it begins at step 0."""
+    found: Curves = {key: thinned(values, over) for key, values in _series(steps).items()}
+    for key, values in _series(evaluations).items():
+        own = spans(values, points) if len(values) > points else [(step, step) for step in values]
+        found[key] = {"spans": own, **thinned(values, own)}
+    return found
+
+
+def _series(rows: Rows) -> dict[str, dict[int, float]]:
+    """For each metric that has a chart, its value at each step that has one."""
+    series: defaultdict[str, dict[int, float]] = defaultdict(dict)
     for row in rows:
-        paid += row.get("judge/microdollars") or 0
-        for key, value in {**row, "dollars": paid / 1e6 if "judge/microdollars" in row else None}.items():
-            if (key in charted or key.startswith(_PART)) and is_number(value):
+        for key, value in row.items():
+            if is_number(value):
                 series[key][row["step"]] = value
-    return series
-
-
-def add_task(series: Series, task: str, tallies: Mapping[int, Tally]) -> None:
-    for chart in BY_TASK:
-        means = {step: tally.mean(chart.key) for step, tally in tallies.items()}
-        series[f"{_TASK}{chart.key}/{task}"] = {step: x for step, x in means.items() if x is not None}
+    return {key: values for key, values in series.items() if chart_of(key)}
 
 
 def spans(steps: Collection[int], points: int) -> list[Span]:
@@ -87,31 +114,8 @@ def spans(steps: Collection[int], points: int) -> list[Span]:
     return [(start, min(last, start + width - 1)) for start in range(first, last + 1, width)]
 
 
-def within(values: Mapping[int, float], span: Span) -> list[float]:
-    return [values[step] for step in range(span[0], span[1] + 1) if step in values]
-
-
 def thinned(values: Mapping[int, float], over: Sequence[Span]) -> dict[str, list[float | None]]:
     """Each span's mean and, so that a spike still shows, its lowest and highest value."""
-    pieces = [within(values, span) for span in over]
-    kinds: dict[str, Any] = (
-        {"mean": fmean, "low": min, "high": max} if over[0][0] < over[0][1] else {"mean": fmean}
-    )
-    return {
-        name: [float(f"{of(piece):.6g}") if piece else None for piece in pieces] for name, of in kinds.items()
-    }
-
-
-def charts(runs: Sequence[Mapping[str, Mapping[str, Sequence[float | None]]]]) -> list[dict[str, Any]]:
-    """The charts for which some run's thinned curves have something to show."""
-    keys = {key for run in runs for key in run if key not in _ONLY_IF_NOT_ZERO or any(run[key]["mean"])}
-    tasks = sorted({key.split("/", 2)[2] for key in keys if key.startswith(_TASK)})
-    each_task = [
-        replace(chart, key=f"{_TASK}{chart.key}/{task}", title=f"{chart.title}: {task}", shelf="tasks")
-        for task in (tasks if len(tasks) > 1 else [])
-        for chart in BY_TASK
-    ]
-    parts = [
-        Chart(key, key.removeprefix(_PART), "mean", "parts") for key in sorted(keys) if key.startswith(_PART)
-    ]
-    return [asdict(chart) for chart in (*CHARTS, *each_task, *parts) if chart.key in keys]
+    pieces = [[values[step] for step in range(first, last + 1) if step in values] for first, last in over]
+    kinds: dict[str, Any] = {"mean": fmean} | ({"low": min, "high": max} if over[0][0] < over[0][1] else {})
+    return {name: [float(f"{of(own):.6g}") if own else None for own in pieces] for name, of in kinds.items()}

@@ -12,7 +12,7 @@ from typing import Any
 from grpo.diagnosis import conversation
 from grpo.diagnosis.figures import unrecorded, without_pass
 from grpo.diagnosis.page import tokens
-from grpo.diagnosis.sums import NO_WEIGHTS, Weights, by_name, sum_of
+from grpo.diagnosis.sums import Weights, by_name, sum_of
 from grpo.run import token_record
 from grpo.run.history import History
 from grpo.run.record import Record
@@ -55,11 +55,12 @@ class Sample:
     tokens, a third of the room is for their figures.
     """
 
-    def __init__(self, run: int, room: int, history: History | None = None) -> None:
-        self._history, self._with_tokens = history, token_record.steps(history.run) if history else []
+    def __init__(self, history: History, run: int, room: int) -> None:
+        """`run` is the run's place among those of the page."""
+        self._history, self._with_tokens = history, token_record.steps(history.run)
         self._token_room = room // 3 if self._with_tokens else 0
         self.run, self.room, self.seen = run, room - self._token_room, 0
-        self._weights = Weights.of(history.description["settings"], history.hints) if history else NO_WEIGHTS
+        self._weights = Weights.of(history.description["settings"], history.hints)
         self._kinds: defaultdict[tuple[str, str], _Kind] = defaultdict(_Kind)
         self._lots = random.Random(0)
 
@@ -83,22 +84,20 @@ class Sample:
 
     def _lacking(self, record: Record) -> dict[str, Any]:
         """Why the group, or some of its completions, has no figures for each token."""
-        if not (history := self._history):
-            return {}
         if record["step"] not in self._with_tokens:
-            return {"unrecorded": unrecorded(history, record["step"], self._with_tokens)}
-        reasons = [without_pass(record, index, history.config) for index in range(len(record["texts"]))]
+            return {"unrecorded": unrecorded(self._history, record["step"], self._with_tokens)}
+        reasons = [without_pass(record, i, self._history.config) for i in range(len(record["texts"]))]
         return {"skipped": reasons} if any(reasons) else {}
 
-    def groups(self) -> list[str]:
+    def groups(self) -> list[dict[str, Any]]:
         kept = sorted((place, text) for kind in self._kinds.values() for _, place, _, text in kind.kept)
-        texts, room = [text for _, text in kept], self._token_room
-        for place, more in tokens.additions(self._history, texts) if self._history and room else ():
-            addition = embedded(more)
-            if (room := room - len(addition.encode())) < 0:
+        groups, room = [json.loads(text) for _, text in kept], self._token_room
+        for group in tokens.in_turn(groups):
+            figures = tokens.figures(self._history, group)
+            if (room := room - len(embedded(figures).encode())) < 0:
                 break
-            texts[place] = f"{texts[place][:-1]},{addition[1:]}"  # Two JSON objects become one.
-        return texts
+            group |= figures
+        return groups
 
     def counts(self) -> list[dict[str, Any]]:
         return [

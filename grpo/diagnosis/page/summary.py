@@ -1,7 +1,6 @@
 """All that the page says about one run, from one pass over its groups."""
 
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +8,10 @@ from grpo.diagnosis import verdict
 from grpo.diagnosis.diagnose import CAUSES
 from grpo.diagnosis.episodes import TROUBLES
 from grpo.diagnosis.health import Health
-from grpo.diagnosis.page import curves, dev, totals
+from grpo.diagnosis.page import curves, totals
 from grpo.diagnosis.page.sample import Sample
 from grpo.diagnosis.survey import Survey
 from grpo.diagnosis.verdict.figures import examples
-from grpo.diagnosis.why import sections
 from grpo.run import dev_record
 from grpo.run.history import History
 
@@ -21,58 +19,48 @@ BARS = 50
 """Most bars in a cause's chart."""
 
 
-def summarise(history: History, index: int, points: int, room: int) -> tuple[dict[str, Any], list[str]]:
-    """The run's figures, and the JSON of the groups that fit into `room` bytes."""
-    evaluations = dev_record.rows(history.run)
-    rows = dev.with_spend(history.metrics(), evaluations)
-    series, sample = curves.from_metrics(rows), Sample(index, room, history)
-    course = verdict.Course(history)
+def summarise(history: History, sample: Sample, points: int) -> dict[str, Any]:
+    """The run's figures, with at most `points` on a curve. Its groups go into `sample`."""
+    course, evaluations = verdict.Course(history), dev_record.rows(history.run)
+    rows = totals.with_spend(history.metrics(), evaluations)
     for step, records in history.steps():
         for record in records:
             sample.add(record)
         course.add(step, records)
-    survey = course.survey
-    for task, tallies in survey.tallies.items():
-        curves.add_task(series, task, tallies)
-
     spans = curves.spans({*history.files, *(row["step"] for row in rows)}, points)
-    whole, bars = survey.health, curves.spans(() if history.supervised else history.files, BARS)
-    summary = {
+    bars = curves.spans(() if history.supervised else history.files, BARS)
+    return {
         "about": _about(history, len(rows)),
         "done": len(rows),
         "verdict": _verdict(course.verdict(history)),
-        "health": _health_table(whole),
-        "findings": [*sections.findings(survey, history.config), *sections.skipped(rows)],
+        "health": _health_table(course.survey.health),
+        "findings": list(course.survey.findings(history.config, rows)),
         "spans": spans,
-        "curves": {key: curves.thinned(values, spans) for key, values in series.items() if values}
-        | dev.curves(evaluations, points),
+        "curves": curves.of_run(rows, spans, evaluations, points),
         "cause_spans": bars,
-        "causes": _causes(survey, bars),
+        "causes": list(_causes(course.survey, bars)),
         "spend": totals.spend(rows),
         "time": totals.time(rows),
         "kinds": sample.counts(),
     }
-    return summary, sample.groups()
 
 
-def _causes(survey: Survey, bars: Sequence[curves.Span]) -> list[dict[str, Any]]:
+def _causes(survey: Survey, bars: Sequence[curves.Span]) -> Iterator[dict[str, Any]]:
     """How many first draws each cause killed, and when. The commonest comes first."""
-    tasks: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    for task, name in survey.latest:
-        tasks[name][task] = survey.health.by_task[task].causes[name]
     stretches = [survey.between(survey.tallies, first, last + 1) for first, last in bars]
-    causes = []
-    for name, own in sorted(tasks.items(), key=lambda item: -item[1].total()):
-        latest = max((survey.latest[task, name] for task in own), key=lambda one: (one["step"], one["slot"]))
-        cause = {
+    for name, count in survey.health.causes.most_common():
+        tasks = survey.health.tasks_with(name)
+        latest = max(
+            (survey.latest[task, name] for task in tasks), key=lambda own: (own["step"], own["slot"])
+        )
+        yield latest | {
             "name": name,
             "meaning": (CAUSES | TROUBLES).get(name, name).capitalize(),
-            "count": own.total(),
+            "count": count,
+            "share": count / survey.health.groups,
+            "tasks": list(tasks.items()),
+            "shares": [dead[name] / groups if groups else None for groups, dead in stretches],
         }
-        cause |= {"share": own.total() / survey.health.groups, "tasks": own.most_common()}
-        cause["shares"] = [dead[name] / groups if groups else None for groups, dead in stretches]
-        causes.append(cause | {field: latest[field] for field in ("step", "evidence", "advice")})
-    return causes
 
 
 def _about(history: History, done: int) -> list[str]:

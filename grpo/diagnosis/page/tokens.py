@@ -1,9 +1,8 @@
 """The figures of each token, for as many of the page's groups as there is room for."""
 
-import json
 import random
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate, chain, pairwise, zip_longest
 from typing import Any
 
@@ -18,22 +17,20 @@ TOKENS, FEWEST = 800, 80
 """A longer completion keeps this many tokens from its two ends. Its turns share them, down to FEWEST each."""
 
 
-def additions(history: History, shown: Sequence[str]) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Given the page's groups as JSON: a group's place, and what to add to it.
+def in_turn(groups: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The page's groups whose tokens were recorded, in the order in which they get room for them.
 
     The last and the first group lead. Then come one of each task and cause after another, at random.
     """
-    groups = enumerate(map(json.loads, shown))
-    able = [(place, (group["task"], group["kind"])) for place, group in groups if "unrecorded" not in group]
+    able = [place for place, group in enumerate(groups) if "unrecorded" not in group]
     kinds = defaultdict(list)
-    for place, kind in random.Random(0).sample(able, len(able)):
-        kinds[kind].append(place)
-    order = dict.fromkeys(chain((place for place, _ in able[-1:] + able[:1]), *zip_longest(*kinds.values())))
-    for place in [place for place in order if place is not None][:MOST_GROUPS]:
-        yield place, _figures(history, json.loads(shown[place]))
+    for place in random.Random(0).sample(able, len(able)):
+        kinds[groups[place]["task"], groups[place]["kind"]].append(place)
+    order = dict.fromkeys(chain(able[-1:], able[:1], *zip_longest(*kinds.values())))
+    return [groups[place] for place in order if place is not None][:MOST_GROUPS]
 
 
-def _figures(history: History, group: Mapping[str, Any]) -> dict[str, Any]:
+def figures(history: History, group: Mapping[str, Any]) -> dict[str, Any]:
     """For each completion, the tokens of each of its turns."""
     try:
         completions = token_record.read(history.run, group["step"], group["slot"])

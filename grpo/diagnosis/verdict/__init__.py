@@ -51,7 +51,8 @@ class Verdict:
     @property
     def suspects(self) -> Sequence[gaming.Finding]:
         """The findings that `rows` does not show."""
-        return self.findings[self.word == "gaming" and any(found.alarm for found in self.findings) :]
+        shown = self.word == "gaming" and any(found.alarm for found in self.findings)
+        return self.findings[1:] if shown else self.findings
 
     def rows(self) -> list[tuple[str, str]]:
         """As every view shows it: each row is a word, or none, and a text."""
@@ -88,7 +89,7 @@ class Course:
         if step > self.scorer_changed:  # Rewards of two scorers do not compare.
             self.monitor.add(records)
             for record in records if self.supervised else first_draws(records):
-                point = Point.of(step, record, self.config, new=record["id"] not in self.met)
+                point = Point(step, record, self.config, new=record["id"] not in self.met)
                 self.points[record["task"]].append(point)
                 if point.cause:
                     self.last_dead[record["task"], point.cause] = record
@@ -108,7 +109,11 @@ class Course:
             return replace(verdict, reason=reason) if metrics else verdict
         cases = {case.task: case for case in self._cases(history, metrics, verdict.ending.state == "going")}
         readings = {task: rules.read(case) for task, case in cases.items()}
-        findings = [] if self.supervised else list(self._findings(cases))
+        findings = [
+            found
+            for found in self.monitor.findings()
+            if found.task in cases and not (found.kind == "dev" and cases[found.task].progress.dev_misleads)
+        ]
         for alarm in (found for found in reversed(findings) if found.alarm):
             if readings[alarm.task].word != "diverged" or cases[alarm.task].progress.rose:
                 readings[alarm.task] = rules.Reading("gaming", alarm.evidence, alarm.change)
@@ -117,10 +122,8 @@ class Course:
         alarmed = reading.word == "gaming" and any(found.alarm for found in findings)
         evidence = figures.examples(findings[0]) if alarmed else []
         evidence += figures.evidence(now, reading.shown, metrics, self.supervised)
-        if self.scorer_changed:
-            evidence.append(
-                f"The scorer changed after step {self.scorer_changed:,}: earlier steps are left out."
-            )
+        if after := self.scorer_changed:
+            evidence.append(f"The scorer changed after step {after:,}: earlier steps are left out.")
         change = _FLAG.search(reading.advice)
         return replace(
             verdict,
@@ -132,37 +135,25 @@ class Course:
             window=(now.window[0].step, now.window[-1].step),
             comparison=reading.shown or now.dev or now.whole,
             tasks={task: reading.word} | {name: own.word for name, own in readings.items()},
-            others=[
-                f"Task {n}: {own.word}. {own.reason} {own.advice}".strip() for n, own in readings.items()
-            ],
+            others=[f"Task {n}: {r.word}. {r.reason} {r.advice}".strip() for n, r in readings.items()],
             findings=findings,
         )
 
-    def _findings(self, cases: Mapping[str, rules.Case]) -> Iterator[gaming.Finding]:
-        for found in self.monitor.findings():
-            if found.task in cases and not (found.kind == "dev" and cases[found.task].progress.dev_misleads):
-                yield found
-
     def _cases(self, history: History, metrics: Sequence[Record], going: bool) -> Iterator[rules.Case]:
         """For each task that is still drawn."""
-        changes, evaluations = self.survey.changes(), self._evaluations(history)
+        config, changes, evaluations = history.config, self.survey.changes(), self._evaluations(history)
         for task, points in sorted(self.points.items()):
             if points[-1].step < self.last - max(5, (self.last - self.scorer_changed) // 4):
                 continue
             dev = [own[task] for own in evaluations if task in own]
-            greedy = not (self.supervised or history.config.eval_temperature)
+            greedy = not (self.supervised or config.eval_temperature)
             now = Progress(points, changes.get(task, 0), dev, greedy=greedy)
             # Groups that are too easy do not hold a run back, if others are dead too.
-            commonest = sorted(now.causes, key=lambda cause: (cause == "too easy", -now.causes[cause]))[:1]
-            dead = (self.last_dead[task, cause] for cause in commonest)
-            causes = [
-                found for record in dead for found in diagnose.fitting(record, self.config, history.hints)
-            ]
+            main = min(now.causes, key=lambda cause: (cause == "too easy", -now.causes[cause]), default=None)
+            causes = diagnose.fitting(self.last_dead[task, main], config, history.hints) if main else []
             rows = [row for row in metrics if now.window[0].step <= row["step"] <= now.window[-1].step]
             unearned = self.survey.health.parts.unearned(task)
-            yield rules.Case(
-                history.run, task, now, history.config, self.supervised, going, rows, causes, unearned
-            )
+            yield rules.Case(history.run, task, now, config, self.supervised, going, rows, causes, unearned)
 
     def _evaluations(self, history: History) -> list[dict[str, list[Point]]]:
         """By task, the dev evaluations that compare with the latest."""
@@ -171,11 +162,10 @@ class Course:
         alike = [row for row in alike if not self.scorer_changed or row["step"] > self.scorer_changed]
         for row in alike:
             if (step := row["step"]) not in self.evaluations and (records := history.evaluation(step)):
-                if not self.supervised:
-                    self.monitor.add_dev(row, records)
+                self.monitor.add_dev(row, records)
                 self.evaluations[step] = defaultdict(list)
                 for record in records:
-                    self.evaluations[step][record["task"]].append(Point.of(step, record, self.config))
+                    self.evaluations[step][record["task"]].append(Point(step, record, self.config))
         return [self.evaluations[row["step"]] for row in alike if row["step"] in self.evaluations]
 
 

@@ -6,14 +6,14 @@ The first rule that fits decides. Those that need no trend come first, so they a
 import math
 import shlex
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from grpo.config import Config
 from grpo.diagnosis import episodes
-from grpo.diagnosis.diagnose import Finding
+from grpo.diagnosis.diagnose import SURE_TO_REVIVE, Finding
 from grpo.diagnosis.verdict.progress import LEAST_GROUPS, Progress
 from grpo.diagnosis.verdict.stretch import Change, mean
 from grpo.diagnosis.wording import counted, figure, percent
@@ -69,13 +69,11 @@ class Reading:
 
 
 def read(case: Case) -> Reading:
-    rules: Sequence[Callable[[Case], Reading | None]] = (
-        (_diverged, _frozen, _fitted, _learning, _stalled)
-        if case.supervised
-        else (_dodging, _solved, _diverged, _collapsed, _frozen, _learning, _stalled)
-    )
+    rules = [_dodging, _solved, _diverged, _collapsed, _frozen, _learning, _stalled]
+    if case.supervised:
+        rules = [_diverged, _frozen, _fitted, _learning, _stalled]
     if len(case.progress.window) < LEAST_GROUPS:
-        rules = (_frozen,)
+        rules = [_frozen]
     if found := next(filter(None, (rule(case) for rule in rules)), None):
         return found
     reason = f"After {counted(len(case.progress.steps), 'step')}, a gain is neither shown nor ruled out."
@@ -126,14 +124,12 @@ def _solved(case: Case) -> Reading | None:
 
 
 def _diverged(case: Case) -> Reading | None:
-    now, config = case.progress, case.config
-    lower = f"Start again with --lr {_round(min(config.lr / 10, HIGHEST_RATE))}"
+    now, config, lower = case.progress, case.config, _lower_rate(case.config)
     lost = sum(row.get("grad_norm", 0) is None for row in case.metrics)
     if lost and 2 * lost >= len(case.metrics):
         exact = ", or with --dtype float32" * (config.dtype != "float32")
-        return Reading(
-            "diverged", f"The gradient was not finite in {counted(lost, 'step')}.", f"{lower}{exact}."
-        )
+        reason = f"The gradient was not finite in {counted(lost, 'step')}."
+        return Reading("diverged", reason, f"{lower}{exact}.")
     rising = now.recent is not None and now.recent.rose and not now.fall
     if now.jolt and not (rising and now.dead_share < COLLAPSED):
         (start, high), (end, low) = now.jolt
@@ -143,9 +139,8 @@ def _diverged(case: Case) -> Reading | None:
         return None  # Such a policy has a huge KL after any change, and the collapse came first.
     kl = mean(now.window, "kl")
     if kl is not None and kl > WILD_KL and len(now.steps) >= LEARNING_STEPS and not now.rose:
-        return Reading(
-            "diverged", f"The KL is {figure(kl)} nats a token, for no gain in reward.", f"{lower}."
-        )
+        reason = f"The KL is {figure(kl)} nats a token, for no gain in reward."
+        return Reading("diverged", reason, f"{lower}.")
     if not (config.lr and len(now.steps) >= LEARNING_STEPS) or (kl is not None and kl < STILL_KL / 10):
         return None  # Weights that have not moved cannot have made it worse.
     worse = "loss has risen" if case.supervised else "reward has fallen"
@@ -153,9 +148,8 @@ def _diverged(case: Case) -> Reading | None:
         return Reading("diverged", f"The {worse}.", f"{lower}.", now.fall)
     if fall := now.dev_fall:
         best = fall.steps[0][0]
-        advice = (
-            f"It overfits: use checkpoints/best, or --steps {best}, or more --data." if best else f"{lower}."
-        )
+        overfits = f"It overfits: use checkpoints/best, or --steps {best}, or more --data."
+        advice = overfits if best else f"{lower}."
         if now.rose and not (case.supervised or config.eval_temperature):
             advice = (
                 "The sampled training reward rose, and dev replies are greedy. To see whether that is the "
@@ -178,23 +172,17 @@ def _collapsed(case: Case) -> Reading | None:
     kl = mean(now.start, "kl") or 0.0
     if kl > WILD_KL and not (now.rose or now.began_narrow):
         reason += f" The KL was {figure(kl)} nats a token in the first steps, so the updates are too large."
-        return Reading(
-            "diverged", reason, f"Start again with --lr {_round(min(case.config.lr / 10, HIGHEST_RATE))}."
-        )
+        return Reading("diverged", reason, f"{_lower_rate(case.config)}.")
     cause, advice = _for_dead_groups(case)
-    if 0 < (easy := now.causes["too easy"]) < now.causes.total():
-        return Reading(
-            "collapsed", f"{reason} {easy:,} are too easy. Main cause of the rest: {cause}.", advice
-        )
-    return Reading("collapsed", f"{reason} Main cause: {cause}.", advice)
+    easy = now.causes["too easy"]
+    main = f"{easy:,} are too easy. Main cause of the rest" if 0 < easy < now.causes.total() else "Main cause"
+    return Reading("collapsed", f"{reason} {main}: {cause}.", advice)
 
 
 def _for_dead_groups(case: Case) -> tuple[str, str]:
     """The cause to act on among those that fit, and its advice."""
-    advice = {
-        found.cause: found.advice.replace("this group", "its latest dead group") for found in case.causes
-    }
-    for cause in ("threshold", "reward scale", "normaliser"):  # These are sure to revive the group.
+    advice = {own.cause: own.advice.replace("this group", "its latest dead group") for own in case.causes}
+    for cause in SURE_TO_REVIVE:
         if cause in advice:
             return cause, advice[cause]
     if case.progress.narrowed and not case.unearned:
@@ -211,10 +199,8 @@ def _frozen(case: Case) -> Reading | None:
         return Reading("stalled", "The weights have not changed: --lr is 0.", f"Try --lr {Config.lr:g}.")
     if not case.metrics or any(row.get("updates", 1) for row in case.metrics):
         return None
-    if masked := _masked(case):
-        return masked
     advice = _for_dead_groups(case)[1] if case.causes else "See a step's groups with --step."
-    return Reading("stalled", "The weights do not change: every update is skipped.", advice)
+    return _masked(case) or Reading("stalled", "The weights do not change: every update is skipped.", advice)
 
 
 def _masked(case: Case) -> Reading | None:
@@ -261,15 +247,13 @@ def _learning(case: Case) -> Reading | None:
         )
         advice = f"{_go_on(case)} Sample the dev replies with --eval-temperature {case.config.temperature:g}."
         return Reading("learning", reason, advice, now.whole)
-    if now.dev and now.whole and not on_dev:
-        covered = now.dev.steps[1][0] >= now.window[0].step
-        if covered and now.dev.high < now.whole.low / 2:
-            reason = f"The {better} on the training prompts, and not on the dev prompts."
-            return Reading("stalled", reason, "Train on more and more varied --data.")
-    reason = f"The {'dev ' * on_dev}{better}."
-    if now.dev and not on_dev:
-        reason += " The dev prompts do not show it yet."
-    return Reading("learning", reason, _go_on(case))
+    if on_dev or not now.dev:
+        return Reading("learning", f"The {'dev ' * on_dev}{better}.", _go_on(case))
+    evaluated_in_window = now.dev.steps[1][0] >= now.window[0].step
+    if evaluated_in_window and now.whole and now.dev.high < now.whole.low / 2:
+        reason = f"The {better} on the training prompts, and not on the dev prompts."
+        return Reading("stalled", reason, "Train on more and more varied --data.")
+    return Reading("learning", f"The {better}. The dev prompts do not show it yet.", _go_on(case))
 
 
 def _stalled(case: Case) -> Reading | None:
@@ -337,6 +321,10 @@ def _for_a_stall(case: Case, *, moved: bool) -> Reading:
         f"{check}Trace a group, to check that its better texts earn more. If they do, average out the noise "
         f"with --prompts-per-step {4 * config.prompts_per_step}.",
     )
+
+
+def _lower_rate(config: Config) -> str:
+    return f"Start again with --lr {_round(min(config.lr / 10, HIGHEST_RATE))}"
 
 
 def _round(rate: float) -> str:

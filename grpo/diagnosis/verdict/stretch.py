@@ -17,69 +17,41 @@ LEVEL = 0.99
 LEAST_PAIRS = 8
 
 
-@dataclass(frozen=True, slots=True)
 class Point:
     """What the verdict keeps of a group, a dev prompt or a supervised target."""
 
-    step: int
-    id: str
-    stratum: str
-    new: bool
-    """The run had not met its prompt before."""
-    values: Sequence[float]
-    """The raw rewards, or minus a target's loss: higher is better."""
-    reward: float | None
-    """Their mean."""
-    unscored: float
-    correct: float | None
-    entropy: float | None
-    kl: float | None
-    tokens: float
-    cut_off: float
-    cause: str | None
-    """Why it is dead. A group of identical texts counts as dead, since its rewards differ only by noise."""
-    troubles: Sequence[str | None]
-    noise: Sequence[float]
-    """For each text that came twice, half the squared difference of its rewards."""
-    functions: bool
-    """The user's own functions paid it, on a scale of their own."""
-
-    @classmethod
-    def of(cls, step: int, record: Mapping[str, Any], config: Config, *, new: bool = True) -> "Point":
-        passes = [own for own in record.get("passes", ()) if own]
+    def __init__(self, step: int, record: Mapping[str, Any], config: Config, *, new: bool = True) -> None:
+        """`new`: the run had not met its prompt before."""
+        passes, parts = [own for own in record.get("passes", ()) if own], record.get("parts", ())
         if "stages" in record:
             raw = record["stages"][0]["values"]
         else:
             raw = [record["reward"]] if "reward" in record else [own["logp"] for own in passes]
+        self.step, self.id, self.stratum, self.new = step, record["id"], record["stratum"], new
+        self.values: list[float] = [value for value in raw if value is not None]
+        """The raw rewards, or minus a target's loss: higher is better."""
+        self.reward = mean_of(raw)
+        self.unscored = mean_of(value is None for value in raw) or 0.0
+        self.correct = mean_of(own["correct"] for own in parts if isinstance(own.get("correct"), bool))
+        self.entropy = mean_of(own.get("entropy") for own in passes)
+        self.kl = mean_of(own.get("kl") for own in passes)
+        self.tokens = fmean(record["tokens"])
+        self.cut_off = mean_of(end == "length" for end in record.get("finish_reasons", ())) or 0.0
+        self.troubles = troubles(record, config)
+        self.functions = any(map(from_functions, parts))
+        """The user's own functions paid it, on a scale of their own."""
+        self.noise: list[float] = []
+        """For each text that came twice, half the squared difference of its rewards."""
         seen: dict[str, float] = {}
-        noise = []
         for text, value in zip(record["texts"], raw, strict=False):
             # An environment may answer one text in two ways.
             if value is not None and "episodes" not in record:
                 if text in seen:
-                    noise.append((value - seen[text]) ** 2 / 2)
+                    self.noise.append((value - seen[text]) ** 2 / 2)
                 seen[text] = value
-        cause = (record.get("cause") or {}).get("cause")
-        if not cause and noise and len(seen) == 1:
-            cause = "template collapse"
-        return cls(
-            step=step,
-            id=record["id"],
-            stratum=record["stratum"],
-            new=new,
-            values=[value for value in raw if value is not None],
-            reward=mean_of(raw),
-            unscored=mean_of(value is None for value in raw) or 0.0,
-            correct=mean_of(c for p in record.get("parts", ()) if isinstance(c := p.get("correct"), bool)),
-            entropy=mean_of(own.get("entropy") for own in passes),
-            kl=mean_of(own.get("kl") for own in passes),
-            tokens=fmean(record["tokens"]),
-            cut_off=mean_of(end == "length" for end in record.get("finish_reasons", ())) or 0.0,
-            cause=cause,
-            troubles=troubles(record, config),
-            noise=noise,
-            functions=any(map(from_functions, record.get("parts", ()))),
-        )
+        identical = "template collapse" if self.noise and len(seen) == 1 else None
+        self.cause: str | None = record["cause"]["cause"] if record.get("cause") else identical
+        """Why it is dead. Identical texts count as dead, since their rewards differ only by noise."""
 
 
 Stretch = Sequence[Point]

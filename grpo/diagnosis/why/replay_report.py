@@ -37,23 +37,23 @@ class Comparison:
                 self.turned["come alive" if old["cause"] else "die"].append(place | {"cause": cause})
 
 
-def verdict(comparison: Comparison) -> list[list[Cell]]:
+def verdict(comparison: Comparison) -> list[tuple[str, str]]:
     before, after = comparison.before, comparison.after
     dead, (revived, killed) = before.health.causes.total(), map(len, comparison.turned.values())
     live = before.health.groups - dead
     text = f"{revived:,} of {counted(dead, 'dead group')} would come alive, and {killed:,} of "
-    rows: list[list[Cell]] = [["Replay", f"{text}{counted(live, 'live one')} would die."]]
+    rows = [("Replay", f"{text}{counted(live, 'live one')} would die.")]
     changes = before.changes()
     for task in sorted(before.tallies):
         since = changes.get(task, 0)
         (groups, old), (_, new) = before.between([task], since), after.between([task], since)
         text = f"{task}: {percent(old.total() / groups)} -> {percent(new.total() / groups)} dead"
-        rows.append(["", text + (f" since step {since}." if since else ".")])
+        rows.append(("", text + (f" since step {since}." if since else ".")))
     if comparison.moved:
         moves = f"{comparison.moved:,} of {counted(comparison.draws, 'draw')}"
-        rows.append(["", f"Advantages change in {moves}, by at most {comparison.largest_move:.2g}."])
+        rows.append(("", f"Advantages change in {moves}, by at most {comparison.largest_move:.2g}."))
     else:
-        rows.append(["", "Every advantage is exactly the recorded one."])
+        rows.append(("", "Every advantage is exactly the recorded one."))
     return rows
 
 

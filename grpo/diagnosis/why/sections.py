@@ -1,26 +1,47 @@
-"""The sections of `why`: the verdict, the causes, each task's health and what concerns whole steps."""
+"""The sections of `why`: what is worth a look, the causes, and each task's health."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from grpo.config import Config
-from grpo.diagnosis import gaming, verdict
-from grpo.diagnosis.diagnose import NEAR
+from grpo.diagnosis import gaming
 from grpo.diagnosis.health import Health
-from grpo.diagnosis.survey import Cause, Survey
+from grpo.diagnosis.survey import Survey
+from grpo.diagnosis.terminal import paragraph
 from grpo.diagnosis.verdict.figures import examples
-from grpo.diagnosis.why.text import LABEL, clip, figure, heading, paragraph
-from grpo.diagnosis.wording import counted, percent
+from grpo.diagnosis.why.text import LABEL, clip, figure, heading
+from grpo.diagnosis.wording import counts_of, percent
 from grpo.runtime.output import Cell, Table
 
 
-def show_verdict(rows: Sequence[Sequence[Cell]]) -> None:
-    """Each row is a word, or none, and a text."""
-    for word, text in rows:
-        level = verdict.level(str(word).lower())
-        style = {"good": "bold green", "bad": "bold red"}.get(level, "bold" if word else "")
-        paragraph(str(text), f"{str(word).upper():<11}", style)
+@dataclass(frozen=True)
+class Cause:
+    cause: str
+    groups: int
+    share: float
+    share_now: float
+    """Each task counts with its share since its last change, weighted by its part in the run."""
+    tasks: dict[str, int]
+    step: int
+    slot: int
+    evidence: str
+    advice: str
+
+
+def ranked_causes(survey: Survey, changes: Mapping[str, int]) -> list[Cause]:
+    """Ranked by what they cost now, so that a healthy start does not hide a late collapse."""
+    health, ranked = survey.health, []
+    recent = {task: survey.between([task], changes.get(task, 0)) for task in health.by_task}
+    for cause, count in health.causes.items():
+        tasks = health.tasks_with(cause)
+        now = {
+            task: dead[cause] / groups * health.by_task[task].groups / health.groups
+            for task, (groups, dead) in recent.items()
+        }
+        example = survey.latest[max(tasks, key=now.__getitem__), cause]
+        ranked.append(Cause(cause, count, count / health.groups, math.fsum(now.values()), tasks, **example))
+    return sorted(ranked, key=lambda cause: (-cause.share_now, -cause.groups, cause.cause))
 
 
 def show_suspects(findings: Sequence[gaming.Finding]) -> None:
@@ -35,7 +56,7 @@ def show_suspects(findings: Sequence[gaming.Finding]) -> None:
 
 def cause_table(causes: Sequence[Cause]) -> Table:
     rows: list[list[Cell]] = [
-        [c.cause, c.share_now, c.share, c.groups, _by_task(c.tasks), c.step, c.slot, c.evidence, c.advice]
+        [c.cause, c.share_now, c.share, c.groups, counts_of(c.tasks), c.step, c.slot, c.evidence, c.advice]
         for c in causes
     ]
     shares = ["share now", "share of the run"]
@@ -47,13 +68,11 @@ def show_causes(causes: Sequence[Cause], changed: bool) -> None:
         heading("Causes, as shares of all groups")
     for rank, cause in enumerate(causes, 1):
         share = f"{percent(cause.share_now)} now, {percent(cause.share)} overall" if changed else ""
-        paragraph(f"{cause.cause}: {share or percent(cause.share)} ({_by_task(cause.tasks)})", f"{rank:>3}. ")
+        paragraph(
+            f"{cause.cause}: {share or percent(cause.share)} ({counts_of(cause.tasks)})", f"{rank:>3}. "
+        )
         paragraph(f"Step {cause.step} slot {cause.slot}: {cause.evidence}", " " * 7, "dim")
         paragraph(cause.advice, "    -> ")
-
-
-def _by_task(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{count:,} {task}" for task, count in counts.items())
 
 
 def health_table(views: Sequence[tuple[Health, str]]) -> Table:
@@ -90,31 +109,3 @@ def _against(name: str, target: Mapping[str, Any] | None) -> Cell:
 
 def _worded(name: str, value: float) -> str:
     return f"{value:.3g}" if name.startswith("reward") else percent(value)
-
-
-def findings(survey: Survey, config: Config) -> Iterator[str]:
-    health = survey.health
-    if last := survey.last_near:
-        near = Counter({task: tally.near for task, tally in health.by_task.items() if tally.near})
-        example = f"step {last['step']} slot {last['slot']} with std {last['advantages']['std']:.3g}"
-        yield (
-            f"near the threshold: {counted(near.total(), 'live group')} ({_by_task(near)}) within {NEAR} "
-            f"times --zero-std-threshold {config.zero_std_threshold:g}, such as {example}."
-        )
-    yield from health.missed()
-    yield from health.findings()
-    if config.zero_std == "resample":
-        left = f"{survey.settled['dead']:,} of {counted(survey.settled.total(), 'group')}"
-        yield f"--zero-std resample drew again for dead groups, which left {left} dead."
-    if config.zero_std == "keep":
-        yield "--zero-std keep gives advantages to dead groups whose rewards differ at all."
-
-
-def skipped(rows: Sequence[Mapping[str, Any]]) -> list[str]:
-    """What no group can show: whether updates were made."""
-    if not (idle := [row["step"] for row in rows if row.get("updates") == 0]):
-        return []
-    return [
-        f"no update in {len(idle):,} of {counted(len(rows), 'step')}, last in step {idle[-1]}: nothing "
-        "was left to train on, or the gradient was not finite."
-    ]

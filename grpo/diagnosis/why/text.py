@@ -1,22 +1,16 @@
-"""How `why` writes: within 100 columns, and with nothing in it that a terminal would act on."""
+"""The headings, tables and figures that `why` prints."""
 
-import os
-import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
 
 from rich.cells import cell_len, set_cell_size
-from rich.text import Text
 
+from grpo.diagnosis.terminal import MARK, paragraph, safe
 from grpo.runtime import display
 from grpo.runtime.output import Cell, Table, text_of
 
-WIDTH = 100
 LABEL = 28
-_BEFORE_FIGURES = re.compile(r"[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc](?=[:,)'] | \(?\d)")
-_MARK = "\N{LEFT-TO-RIGHT MARK}"
-"""It has no width, and keeps the figures after an Arabic or Hebrew name in their order."""
 
 
 class Figure(float):
@@ -31,11 +25,6 @@ def figure(value: float | None, shown: str) -> Figure | None:
     number = Figure(value)
     number.shown = shown
     return number
-
-
-def safe(text: str) -> str:
-    """Control characters, line ends and lone surrogates are spelled out, as in Python."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def right_to_left(text: str) -> bool:
@@ -54,19 +43,6 @@ def shown(cell: Cell) -> str:
     return f"{cell:,}" if isinstance(cell, int) else text_of(cell)
 
 
-def paragraph(text: str, first: str = "", style: str = "", *, quoted: bool = False) -> None:
-    """Wrapped, with later lines under the end of `first`. A flag is never broken.
-
-    A `quoted` text is all a user's, and gets no direction marks.
-    """
-    marked = safe(text) if quoted else _BEFORE_FIGURES.sub(rf"\g<0>{_MARK}", safe(text))
-    lines = Text(marked).wrap(display.console, WIDTH - cell_len(first))
-    for index, line in enumerate(lines):
-        start = " " * cell_len(first) if index else first
-        if os.environ.get("RANK", "0") == "0":
-            display.console.print((start + line.plain).rstrip(), style=style, soft_wrap=True)
-
-
 def heading(text: str) -> None:
     display.say("")
     paragraph(text, style="bold")
@@ -76,7 +52,7 @@ def grid(rows: Sequence[Sequence[str]], left: int = 1) -> None:
     """Columns at their natural width. The first `left` of them hold words, and the others numbers."""
     cells = [[clip(cell, LABEL) for cell in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    for row in ([cell + _MARK * right_to_left(cell) for cell in row] for row in cells):
+    for row in ([cell + MARK * right_to_left(cell) for cell in row] for row in cells):
         gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
         padded = [c + gap if i < left else gap + c for i, (c, gap) in enumerate(zip(row, gaps, strict=True))]
         display.say(("  " + "  ".join(padded)).rstrip())

@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from grpo.diagnosis.figures import FIGURES, unrecorded, without_pass
-from grpo.diagnosis.why.text import WIDTH, clip, heading, paragraph
+from grpo.diagnosis.terminal import WIDTH, paragraph
+from grpo.diagnosis.why.text import clip, heading
 from grpo.run import token_record
 from grpo.run.history import History
 from grpo.run.record import Record

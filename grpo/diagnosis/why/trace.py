@@ -9,8 +9,9 @@ from rich.cells import cell_len, set_cell_size
 from grpo.config import Config
 from grpo.diagnosis import conversation
 from grpo.diagnosis.diagnose import NEAR
-from grpo.diagnosis.sums import NO_WEIGHTS, Weights, by_name, sum_of
-from grpo.diagnosis.why.text import WIDTH, clip, figure, heading, paragraph, right_to_left, safe, shown
+from grpo.diagnosis.sums import Weights, by_name, sum_of
+from grpo.diagnosis.terminal import WIDTH, paragraph, safe
+from grpo.diagnosis.why.text import clip, figure, heading, right_to_left, shown
 from grpo.diagnosis.wording import counted
 from grpo.run.record import Record
 from grpo.runtime.display import say
@@ -47,9 +48,7 @@ def step_table(records: Sequence[Record], recorded: Sequence[Record] = ()) -> Ta
     return Table(f"The groups of step {records[0]['step']}", header, rows)
 
 
-def stages(
-    record: Record, config: Config, recorded: Record | None = None, weights: Weights = NO_WEIGHTS
-) -> list[Row]:
+def stages(record: Record, config: Config, recorded: Record | None, weights: Weights) -> list[Row]:
     total = sum_of(record, weights)
     rows: list[Row] = [["tokens", *record["tokens"]], ["finish", *record["finish_reasons"]]]
     rows += ([name, *values] for name, values in conversation.rows(record))
@@ -131,12 +130,18 @@ def _numbers(values: Sequence[float | None], exact: bool = True) -> list[Cell]:
 
 def table(record: Record, rows: Sequence[Row]) -> Table:
     size = len(record["texts"])
-    texts = [conversation.as_text(episode) for episode in record.get("episodes", ())] or record["texts"]
+    texts = [_as_text(episode) for episode in record.get("episodes", ())] or record["texts"]
     filled: list[Row] = [["text", *texts], *(row for row in rows if len(row) > 1)]
     whole = [[row[0], *row[1:] * size] if len(row) == 2 else row for row in filled]
     logged = [str(row[0]) for row in rows[rows.index([LOGGED]) + 1 :]] if [LOGGED] in rows else []
     notes = [f"{LOGGED}: {', '.join(logged)}."] if logged else []
     return Table(title(record), ["stage", *map(str, range(1, size + 1))], whole, notes)
+
+
+def _as_text(episode: conversation.Episode) -> str:
+    """For a cell of a file."""
+    said = (f"[{', '.join([one.speaker, *one.facts])}] {one.text}" for one in conversation.messages(episode))
+    return " ".join([*said, f"[{conversation.ending(episode)}]"])
 
 
 def title(record: Record) -> str:

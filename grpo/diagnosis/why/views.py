@@ -10,12 +10,13 @@ from typing import Any
 from grpo.config import Config
 from grpo.diagnosis import replay
 from grpo.diagnosis.health import Health, composition
-from grpo.diagnosis.sums import NO_WEIGHTS, Weights
+from grpo.diagnosis.sums import Weights
 from grpo.diagnosis.survey import Survey
+from grpo.diagnosis.terminal import paragraph, safe, show_verdict
 from grpo.diagnosis.verdict import Course
 from grpo.diagnosis.why import replay_report, sections, trace
 from grpo.diagnosis.why import text as why_text
-from grpo.diagnosis.why.text import heading, paragraph, safe
+from grpo.diagnosis.why.text import heading
 from grpo.diagnosis.wording import counted
 from grpo.run.history import History
 from grpo.run.record import Record
@@ -34,20 +35,20 @@ class Page:
 
     history: History
     results: dict[str, Any]
-    weights: Weights = NO_WEIGHTS
+    weights: Weights
     """Those of the traced group's reward: in a replay, the new ones."""
     tables: list[Table] = field(default_factory=list)
 
-    def headline(self, rows: Sequence[Sequence[Cell]], step: int | None = None) -> None:
+    def headline(self, rows: Sequence[tuple[str, str]], step: int | None = None) -> None:
         """Each row is a word, or none, and a reason."""
         self.tables.append(Table("Verdict", ["verdict", "reason"], rows))
         self.results["verdict"] = [{"verdict": word, "reason": reason} for word, reason in rows]
-        sections.show_verdict(rows)
+        show_verdict(rows)
         paragraph(f"({self.history.run}{'' if step is None else f', step {step}'})", " " * 11, "dim")
 
     def verdict(self, course: Course) -> None:
         found = course.verdict(self.history)
-        self.headline([[word.capitalize(), text] for word, text in found.rows()])
+        self.headline([(word.capitalize(), text) for word, text in found.rows()])
         self.results["assessment"] = asdict(found)
         sections.show_suspects(found.suspects)
 
@@ -56,14 +57,15 @@ class Page:
         why_text.show(table, left)
 
     def causes(self, survey: Survey, changes: dict[str, int]) -> None:
-        causes = survey.causes(changes)
+        causes = sections.ranked_causes(survey, changes)
         self.tables.append(sections.cause_table(causes))
         self.results["causes"] = list(map(asdict, causes))
         sections.show_causes(causes, changed=bool(changes))
 
-    def findings(self, lines: Sequence[str]) -> None:
+    def findings(self, survey: Survey) -> None:
+        lines = list(survey.findings(self.history.config, self.history.metrics()))
         self.tables.append(Table("Findings", ["finding"], [[line] for line in lines]))
-        self.results["findings"] = list(lines)
+        self.results["findings"] = lines
         if lines:
             heading("Findings")
         for line in lines:
@@ -90,7 +92,7 @@ def whole_run(page: Page) -> None:
     page.causes(survey, changes)
     later = [(health, f" since {changes[task]}") for task, health in recent.items()]
     page.table(sections.health_table([(survey.health, ""), *later]))
-    page.findings([*sections.findings(survey, history.config), *sections.skipped(history.metrics())])
+    page.findings(survey)
     page.results |= whole | {"changed_at": changes, "since_change": since}
     _suggest(history, page.results["causes"])
 
@@ -107,10 +109,10 @@ def _suggest(history: History, causes: Sequence[dict[str, Any]]) -> None:
 def one_step(page: Page, step: int, slot: int | None) -> None:
     records, survey = page.history.step(step), Survey(page.history.hints)
     survey.add(step, records)
-    causes = survey.causes({})
+    causes = sections.ranked_causes(survey, {})
     text = f"{survey.health.causes.total()} of {counted(survey.health.groups, 'group')} dead"
     text += ": " * bool(causes) + ", ".join(f"{cause.cause} ({cause.groups})" for cause in causes)
-    page.headline([[f"Step {step}", f"{text}."]])
+    page.headline([(f"Step {step}", f"{text}.")])
     page.results["causes"] = list(map(asdict, causes))
     if slot is None:
         if len(causes) > 1:  # The trace below already explains a single cause.
@@ -166,7 +168,7 @@ def supervised(page: Page, step: int | None, slot: int | None) -> None:
     ]
     note = "A model that is taught few distinct targets starts GRPO in template collapse."
     page.table(Table("Targets", ["task", "prompts", "distinct targets", "most alike"], rows, [note]))
-    page.findings(sections.skipped(history.metrics()))
+    page.findings(course.survey)
     if step is not None:
         record = next(record for record in history.step(step) if slot in (None, record["slot"]))
         page.results["groups"] = [record]
@@ -174,8 +176,9 @@ def supervised(page: Page, step: int | None, slot: int | None) -> None:
 
 
 def empty(page: Page) -> None:
-    page.verdict(Course(page.history))
-    page.findings(sections.skipped(page.history.metrics()))
+    course = Course(page.history)
+    page.verdict(course)
+    page.findings(course.survey)
 
 
 def _figures(*healths: Health) -> dict[str, Any]:

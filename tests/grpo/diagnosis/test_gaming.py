@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from grpo.diagnosis.gaming import Monitor
+from grpo.diagnosis.gaming.sample import Table
 from grpo.diagnosis.gaming.trend import pay_for
 from grpo.run.history import History
 from tests.support import ROOT
@@ -210,7 +211,7 @@ def test_memory_stops_growing_and_the_early_steps_stay():
         sizes += [len(pickle.dumps(monitor))] if step % 400 == 0 else []
 
     assert sizes[1] < 1.05 * sizes[0]
-    assert monitor.numbers.table("t").steps[0] <= 3
+    assert Table(monitor.numbers, "t").steps[0] <= 3
 
 
 def test_pay_is_taken_within_groups_and_with_the_rest_held_equal():

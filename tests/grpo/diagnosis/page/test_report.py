@@ -36,8 +36,8 @@ def test_curves_are_the_metrics_and_each_tasks_own(runs):
 
     for name in ("reward", "reward_std", "zero_std_share", "kl", "entropy", "grad_norm", "reward/correct"):
         assert run["curves"][name]["mean"] == pytest.approx([row[name] for row in rows], rel=1e-5)
-    assert run["curves"]["by task/zero_std_share/fading"]["mean"] == [0] * 33 + [1] * 7
-    assert run["curves"]["by task/reward/steady"]["mean"][:3] == [0.27525, 0.2755, None]
+    assert run["curves"]["task/fading/zero_std_share"]["mean"] == [0] * 33 + [1] * 7
+    assert run["curves"]["task/steady/reward"]["mean"][:3] == [0.27525, 0.2755, None]
     assert sum(seconds for _, seconds in run["time"]) == pytest.approx(sum(row["seconds"] for row in rows))
     assert dict(run["time"])["Sampling"] == pytest.approx(sum(row["sample_seconds"] for row in rows))
 
@@ -52,6 +52,16 @@ def test_a_thinned_curve_keeps_every_step_its_spikes_and_its_gaps():
         "low": [1, None, 5],
         "high": [100, None, 5],
     }
+
+
+def test_a_function_named_reward_is_not_charted_as_a_second_task():
+    def titles(*tasks):
+        scopes = ["dev/", *(f"dev/task/{task}/" for task in tasks)]
+        row = {scope + name: 0.5 for scope in scopes for name in ("reward", "reward/reward")}
+        return [chart["title"] for chart in curves.charts([curves.of_run([], [], [row | {"step": 0}], 9)])]
+
+    assert titles("a") == ["Dev reward", "Dev: reward"]
+    assert titles("a", "b/c") == ["Dev reward", "Dev: reward", "Dev reward: a", "Dev reward: b/c"]
 
 
 def test_a_late_collapse_does_not_hide_behind_the_runs_average(runs):
@@ -89,10 +99,10 @@ def test_a_sample_keeps_rare_causes_and_leaves_the_counts_whole(runs, monkeypatc
 
 
 def test_a_sample_is_spread_over_the_whole_run(runs):
-    record, sample = groups_of(runs.fading)[0], Sample(0, 300_000)
+    record, sample = groups_of(runs.fading)[0], Sample(History(runs.fading), 0, 300_000)
     for step in range(3000):
         sample.add(record | {"step": step})
-    thirds = Counter(json.loads(group)["step"] // 1000 for group in sample.groups())
+    thirds = Counter(group["step"] // 1000 for group in sample.groups())
 
     assert all(0.25 < thirds[third] / thirds.total() < 0.42 for third in range(3))
 

@@ -56,7 +56,7 @@ def rising(step, slot):
 
 
 def points(step, rewards):
-    return [Point.of(step, record_of([r, r], name=name), CONFIG) for name, r in rewards]
+    return [Point(step, record_of([r, r], name=name), CONFIG) for name, r in rewards]
 
 
 def test_the_intervals_are_scipys_paired_and_welch():

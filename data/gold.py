@@ -83,12 +83,8 @@ class Gold:
             if self.author and not rankable(example):
                 works += self.author.work(self._chats(example), self.answer_tokens, "answers")
             if rankable(whole := self.sketch(example)):
-                items = [item.text for item in example.rubric.items]
-                works.append(
-                    Work.grading(
-                        whole.question, whole.answers, items, purpose="gold", repeats=self.repeats, known=True
-                    )
-                )
+                texts = whole.question, whole.answers, example.rubric.texts
+                works.append(Work.grading(*texts, purpose="gold", repeats=self.repeats, known=True))
         return works
 
     def _chats(self, example: Example) -> list[list[dict[str, str]]]:

@@ -11,11 +11,12 @@ from data.types import Example, fingerprint
 from evals import spread
 from evals.config import Step, require_counts
 from evals.lineage import recipe_of, trained_on
-from evals.writers import Model, Written, write
+from evals.writers import Model, write
 from grpo.run import folder
 from grpo.runtime import cli
 from grpo.runtime.display import say
 from grpo.types import RunError
+from judge.types import Text
 from rewards.writing import writer_prompt
 
 if TYPE_CHECKING:
@@ -98,7 +99,7 @@ def write_rubrics(
     temperature: float,
     cache_dir: str,
     world: "World | None" = None,
-) -> list[Written]:
+) -> list[Text]:
     """A rubric for each question. Repeated questions share one; a question that is too long gets ""."""
     from grpo.model.tokens import Codec
 
@@ -113,7 +114,7 @@ def write_rubrics(
         )
     texts = write(model, list(prompts.values()), temperature=temperature, cache_dir=cache_dir, world=world)
     found = {mark: samples[0] for mark, samples in zip(prompts, texts, strict=True)}
-    return [found.get(mark, ("", False)) for mark in marks]
+    return [found.get(mark, Text("")) for mark in marks]
 
 
 @dataclass(frozen=True)
@@ -136,7 +137,7 @@ class Runs:
             raise RunError(f"--rubrics is not human, random, a file or a usable model: {error}") from error
         return str(model), model.step
 
-    def write(self, source: str, examples: Sequence[Example], world: "World") -> list[Written]:
+    def write(self, source: str, examples: Sequence[Example], world: "World") -> list[Text]:
         return write_rubrics(writer_of(source), examples, 0.0, self.cache_dir, world)
 
 

@@ -1,7 +1,7 @@
 """What every kind of evaluation starts from: the run with its settings, its data, its judge and its rows."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, fields, replace
 from functools import cached_property
 
 from data.gold import Gold
@@ -16,14 +16,8 @@ from grpo.runtime import cli
 from grpo.runtime.display import say
 from grpo.types import Fits, Prompt, RunError
 from judge.grading import Judge
-from judge.types import JudgeConfig
+from judge.types import JudgeConfig, Text
 from rewards.writer.config import WriterConfig
-
-
-@dataclass(frozen=True)
-class Text:
-    text: str
-    cut_off: bool = False
 
 
 class Bench:
@@ -102,7 +96,7 @@ class Bench:
         temperature, repeats = self.options.temperature, repeats or self.options.num_eval_runs
         samples, cache = repeats if temperature else 1, self.judging.cache_dir
         written = writers.write(model, [*prompts], temperature=temperature, samples=samples, cache_dir=cache)
-        return [[Text(*one) for one in texts] * (repeats // samples) for texts in written]
+        return [texts * (repeats // samples) for texts in written]
 
     def judged(self) -> dict[str, object]:
         """The judge's entries in the results. Call it after grading."""

@@ -20,7 +20,8 @@ from grpo.runtime import cli
 from grpo.runtime.display import say
 from grpo.types import Prompt, RunError
 from judge.author import TextCache
-from judge.cache import key_of
+from judge.cache import key_of, stamps
+from judge.types import Text
 from rewards.writer.config import DEFAULTS
 
 if TYPE_CHECKING:
@@ -30,8 +31,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Work = Callable[["Codec", "Sampler", "World"], T]
-Written = tuple[str, bool]
-"""A text with any reasoning in `<think>` tags, and whether it was cut off."""
 
 PROMPTS_AT_ONCE = 512
 """Texts are stored after each batch of this many prompts, so that a kill loses little."""
@@ -100,8 +99,8 @@ def write(
     samples: int = 1,
     cache_dir: str = "",
     world: "World | None" = None,
-) -> list[list[Written]]:
-    """[prompt][sample]. Each rank writes a share. With a training's `world`, every rank calls this."""
+) -> list[list[Text]]:
+    """[prompt][sample], with reasoning in `<think>` tags. With a training's `world`, all ranks call it."""
     from grpo.model.assemble import sampling_of
     from grpo.model.tokens import Codec
     from grpo.rollout import Request, sampling_seed
@@ -131,19 +130,19 @@ def write(
     texts = task(world) if world else spread.on_all(task)
     written = []
     for prompt, keys in zip(prompts, order, strict=True):
-        replies = codec.replies(prompt, [texts[key][0] for key in keys])
-        written.append([(reply, texts[key][1]) for reply, key in zip(replies, keys, strict=True)])
+        replies = codec.replies(prompt, [texts[key].text for key in keys])
+        written.append([Text(reply, texts[key].cut_off) for reply, key in zip(replies, keys, strict=True)])
     return written
 
 
 Jobs = Sequence[tuple[tuple[str, ...], "Request"]]
 
 
-def _fill(model: Model, jobs: Jobs, cache_dir: str, world: "World") -> dict[str, Written]:
+def _fill(model: Model, jobs: Jobs, cache_dir: str, world: "World") -> dict[str, Text]:
     """Every job's texts, on every rank. Those that no rank's cache holds are written first."""
     cache = TextCache(cache_dir)
 
-    def kept() -> dict[str, Written]:
+    def kept() -> dict[str, Text]:
         with world.together():
             own = {key: text for keys, _ in jobs for key in keys if (text := cache.get(key))}
         found = {key: text for rank in reversed(world.gather(own)) for key, text in rank.items()}
@@ -155,12 +154,8 @@ def _fill(model: Model, jobs: Jobs, cache_dir: str, world: "World") -> dict[str,
     texts = kept()
     if not (missing := [job for job in jobs if not all(key in texts for key in job[0])]):
         return texts
-    _generate(model, missing, cache_dir, world)
+    with_sampler(model, partial(_store, missing, cache_dir), sum(len(keys) for keys, _ in missing), world)
     return kept()
-
-
-def _generate(model: Model, jobs: Jobs, cache_dir: str, world: "World") -> None:
-    with_sampler(model, partial(_store, jobs, cache_dir), sum(len(keys) for keys, _ in jobs), world)
 
 
 def with_sampler(model: Model, work: Work[T], texts: int, world: "World") -> T:
@@ -207,7 +202,7 @@ def _store(jobs: Jobs, cache_dir: str, codec: "Codec", sampler: "Sampler", world
     from grpo.rollout import awake
 
     cache = TextCache(cache_dir)
-    longest = codec.config.max_new_tokens * max((len(keys) for keys, _ in jobs), default=1)
+    longest = codec.config.max_new_tokens * max(len(keys) for keys, _ in jobs)
     size = world.size * max(1, min(PROMPTS_AT_ONCE, TOKENS_AT_ONCE // longest))
     with awake(sampler, sampler.version + 1):
         # Every rank makes each call, even with no prompts: tensor-parallel peers sample together.
@@ -226,18 +221,16 @@ def _identity(model: Model) -> list[Any]:
     from grpo.model.tokens import adapter_base
 
     name = model.config.start_model
-    start = Path(name)
-    if not start.is_dir():
-        start = Path(str(cached_file(name, "adapter_config.json" if adapter_base(name) else "config.json")))
-        identity: list[Any] = [name, start.parent.name]
+    if Path(name).is_dir():
+        identity = _stamps(Path(name))
     else:
-        identity = _stamps(start)
+        file = cached_file(name, "adapter_config.json" if adapter_base(name) else "config.json")
+        identity = [name, Path(str(file)).parent.name]
     return identity + (_stamps(model.weights) if model.weights else [])
 
 
 def _stamps(path: Path) -> list[Any]:
-    files = sorted(file for file in path.iterdir() if file.is_file())
-    return [str(path.resolve()), *([f.name, f.stat().st_size, f.stat().st_mtime_ns] for f in files)]
+    return [str(path.resolve()), *stamps(path)]
 
 
 def _weights(run: Path, step: Step, last: int) -> tuple[int, Path]:

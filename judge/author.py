@@ -1,63 +1,35 @@
 """A fixed model that writes texts, such as answers to rank or zero-shot rubrics. Each is written once."""
 
-import json
-import sqlite3
 import threading
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-from typing import TYPE_CHECKING, Any
-from weakref import WeakValueDictionary
+from typing import TYPE_CHECKING
 
 from judge.backends.local_author import LocalAuthor
-from judge.cache import folder_of, key_of
+from judge.cache import Store, key_of
 from judge.grading import FAILURE_WINDOW, Judge
+from judge.spend.costs import Chat
 from judge.spend.projection import Work
-from judge.types import GradingFailed, JudgeError
+from judge.types import GradingFailed, JudgeError, Text
 
 if TYPE_CHECKING:
     from judge.backends.api import ApiWriter
 
-FORMAT = 1
 
-Chat = Sequence[Mapping[str, str]]
-Written = tuple[str, bool]
-"""A text, and whether it was cut off."""
+class TextCache(Store):
+    """The first `put` makes its file."""
 
+    table, what = "texts", "text cache"
 
-class TextCache:
-    """Texts on disk, in SQLite. Safe across threads and processes, and made by the first `put`."""
+    def get(self, key: str) -> Text | None:
+        found = self.path.exists() and self._get(key)
+        return Text(*found) if found else None
 
-    def __init__(self, cache_dir: str) -> None:
-        self.path = folder_of(cache_dir) / "texts.sqlite"
-
-    def get(self, key: str) -> Written | None:
-        row = self._run("SELECT value FROM texts WHERE key = ?", key) if self.path.exists() else None
-        return tuple(json.loads(row[0])) if row else None
-
-    def put(self, key: str, text: str, cut_off: bool) -> Written:
+    def put(self, key: str, text: str, cut_off: bool) -> Text:
         """Store a text and return the stored one, which is another process's if it came first."""
-        self._run("INSERT OR IGNORE INTO texts VALUES (?, ?)", key, json.dumps([text, cut_off]))
-        return self.get(key) or (text, cut_off)
-
-    def _run(self, statement: str, *values: str) -> Any:
-        try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            with closing(sqlite3.connect(self.path, timeout=60, isolation_level=None)) as connection:
-                (found,) = connection.execute("PRAGMA user_version").fetchone()
-                if found > FORMAT:
-                    raise JudgeError(
-                        f"{self.path} has format {found}, and this release reads {FORMAT}. Upgrade."
-                    )
-                if not found:
-                    connection.execute("CREATE TABLE IF NOT EXISTS texts (key TEXT PRIMARY KEY, value TEXT)")
-                    connection.execute(f"PRAGMA user_version = {FORMAT}")
-                return connection.execute(statement, values).fetchone()
-        except (OSError, sqlite3.Error) as error:
-            raise JudgeError(
-                f"cannot use the text cache {self.path}: {error}. Change --cache-dir."
-            ) from error
+        self._put(key, [text, cut_off])
+        return self.get(key) or Text(text, cut_off)
 
 
 class Author:
@@ -77,14 +49,13 @@ class Author:
         self.last_failure = ""
         self._failed: deque[bool] = deque(maxlen=FAILURE_WINDOW)
         self._lock = threading.Lock()
-        self._in_flight: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
 
     def check(self) -> None:
         """Open the cache, and load the model or find its prices, before hours depend on them."""
         self.cache.get("")
         self.model.check()
 
-    def write(self, chats: Sequence[Chat], max_tokens: int, purpose: str) -> list[Written | None]:
+    def write(self, chats: Sequence[Chat], max_tokens: int, purpose: str) -> list[Text | None]:
         """The reply to each chat; None where that failed."""
         if isinstance(model := self.model, LocalAuthor):
             return self._write_here(model, chats, max_tokens)
@@ -94,7 +65,7 @@ class Author:
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def kept(self, chats: Sequence[Chat], max_tokens: int) -> list[Written | None]:
+    def kept(self, chats: Sequence[Chat], max_tokens: int) -> list[Text | None]:
         """The cached replies; None where there is none."""
         return [self.cache.get(self._key(chat, max_tokens)) for chat in chats]
 
@@ -103,11 +74,9 @@ class Author:
         missing = {} if self.local else self._missing(chats, max_tokens)
         return [Work.writing(self.name, chat, max_tokens, purpose=purpose) for chat in missing.values()]
 
-    def _ask(self, model: "ApiWriter", chat: Chat, max_tokens: int, purpose: str) -> Written | None:
+    def _ask(self, model: "ApiWriter", chat: Chat, max_tokens: int, purpose: str) -> Text | None:
         key = self._key(chat, max_tokens)
-        with self._lock:
-            turn = self._in_flight.setdefault(key, threading.Semaphore())
-        with turn:  # An identical request waits for this one, and then finds it in the cache.
+        with self.cache.turn(key):
             if written := self.cache.get(key):
                 return written
             if (failures := self._failed.count(True)) > self.judge.config.max_judge_failures * FAILURE_WINDOW:
@@ -122,7 +91,7 @@ class Author:
             self._failed.append(written is None)
             return written
 
-    def _write_here(self, model: LocalAuthor, chats: Sequence[Chat], max_tokens: int) -> list[Written | None]:
+    def _write_here(self, model: LocalAuthor, chats: Sequence[Chat], max_tokens: int) -> list[Text | None]:
         with self._lock:
             self.judge.waits.check()
             missing = self._missing(chats, max_tokens)

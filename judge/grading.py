@@ -9,11 +9,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
-from functools import cached_property
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, TypeVar
-from weakref import WeakValueDictionary
 
 from judge.backends.local import LocalBackend
 from judge.backends.pacing import Pacer
@@ -53,14 +51,13 @@ class Judge:
     def __init__(self, config: JudgeConfig, *, dry: bool = False, name: str = "") -> None:
         main = config.resolved(dry=dry)
         self.config, self.name, self.dry = config, name or main, dry
-        self.last_failure = ""
+        self.cache, self.last_failure = Cache(config.cache_dir), ""
         self.account, self.waits = Account(config, main), Waits()
         self.pacer = Pacer(config, self.waits)
         for name in ("calls", "cache_hits", "gradings", "failures"):
             self.account.count(name, 0)
         self._failed: deque[bool] = deque(maxlen=FAILURE_WINDOW)
         self._lock = threading.Lock()
-        self._in_flight: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
         self._clients: dict[str, Client] = {}
         self._pools = [ThreadPoolExecutor(2 * config.judge_concurrency) for _ in range(2)]
         """For calls by criterion: one pool for this step, one for later steps. Some threads only wait."""
@@ -72,10 +69,6 @@ class Judge:
 
             self.backend = ApiBackend(self._client(self.name))
         self._singly = config.judge_mode == "criterion" and not self.backend.deterministic
-
-    @cached_property
-    def cache(self) -> Cache:
-        return Cache(self.config.cache_dir)
 
     def check(self, ledger: Path | None = None) -> None:
         """Open the cache and the ledger and try the judge, before hours depend on them.
@@ -156,7 +149,7 @@ class Judge:
         if other is not self:
             asked.append(question)
             return other.verdicts(question, answers, rubric, "audit", repeat)
-        items = [item.text for item in rubric.items]
+        items = rubric.texts
         met: dict[tuple[int, int], bool] = {}
         failures: list[GradingFailed] = []
 
@@ -191,9 +184,7 @@ class Judge:
 
     def _cached(self, request: Request, part: Part, purpose: Purpose, repeat: int) -> tuple[Verdicts, bool]:
         key, *others = keys_for(self.backend, request, purpose, repeat)
-        with self._lock:
-            turn = self._in_flight.setdefault(key, threading.Semaphore())
-        with turn:  # An identical request waits for this one, and then finds it in the cache.
+        with self.cache.turn(key):
             if verdicts := next(filter(None, map(self.cache.get, [key, *others])), None):
                 return verdicts, True
             self._stop_if_failing()

@@ -38,6 +38,10 @@ class Rubric:
         return math.fsum(item.points for item in self.items if item.points > 0)
 
     @property
+    def texts(self) -> list[str]:
+        return [item.text for item in self.items]
+
+    @property
     def valid(self) -> bool:
         return self.total > 0
 

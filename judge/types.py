@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 DEFAULT_MODEL = "gpt-5.2"
 
@@ -24,6 +24,13 @@ Verdicts = list[list[bool]]
 """[answer][item]: whether the answer meets the item."""
 
 Request = dict[str, Any]
+
+
+class Text(NamedTuple):
+    """What a model wrote."""
+
+    text: str
+    cut_off: bool = False
 
 
 class JudgeError(ValueError):

@@ -60,9 +60,7 @@ PROBE = Call(
 class Client:
     def __init__(self, name: str, account: Account, pacer: Pacer, *, dry: bool = False) -> None:
         self.name, self.account, self.pacer, self.config, self.dry = name, account, pacer, account.config, dry
-        kind, _, self.model = name.partition(":")
-        if not (kind in ("openai", "azure") and self.model):
-            raise JudgeError(f"{name} is not an API model: write openai:MODEL or azure:DEPLOYMENT.")
+        self.model = name.partition(":")[2]
         self.endpoint, self.waits = connect(name, self.config.judge_timeout, dry=dry), pacer.waits
         account.addresses[name] = self.endpoint.address
         self._served_at = self._up_at = self._down_at = -math.inf
@@ -201,14 +199,13 @@ class Client:
     def _exchange(self, call: Call[T], turn: Turn) -> T:
         tier = self.account.tier(self.name)
         request = {"model": self.model, "messages": list(call.chat), **call.options}
+        request |= {} if tier == "default" else {"service_tier": tier}
         # The usage to record if the server may have received the call but no completion comes.
         likely = max(call.likely_tokens, self._wrote.get(call.purpose, 0))
         usage: Usage | None = Usage(chat_tokens(call.chat), likely, estimated=True, tier=tier)
         reply, used = None, False
         try:
-            status, body, headers = self._post(
-                request | ({} if tier == "default" else {"service_tier": tier})
-            )
+            status, body, headers = self._post(request)
             self.pacer.learn(turn, headers)
             reply = reply_of(body, call.chat) if status == 200 else None
             if status != 200 or error_in(body):

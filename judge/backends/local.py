@@ -9,12 +9,13 @@ import copy
 import json
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import product
 from pathlib import Path
 from typing import Any
 
+from judge.cache import stamps
 from judge.types import GradingFailed, JudgeError, Request, Verdicts
 
 METHOD = 1
@@ -47,14 +48,8 @@ class LocalBackend:
         """There is no server."""
 
     def request(self, question: str, answers: Sequence[str], items: Sequence[str]) -> Request:
-        weights = self.reader.identity
-        return {
-            "weights": weights,
-            "method": METHOD,
-            "question": question,
-            "answers": answers,
-            "items": items,
-        }
+        texts = {"question": question, "answers": answers, "items": items}
+        return {"weights": self.reader.identity, "method": METHOD, **texts}
 
     def send(self, request: Request, answers: int, items: int, purpose: str) -> Verdicts:
         self.count("calls", 1)
@@ -80,25 +75,37 @@ def load(name: str) -> "Reader":
         raise ValueError(str(error).splitlines()[0]) from error
 
 
+def identity_of(name: str) -> list[Any]:
+    """Identify the weights without loading them: a folder by its files, and a Hub model by its revision."""
+    if Path(name).is_dir():
+        return stamps(Path(name))
+    from transformers.utils import cached_file
+
+    return [name, Path(str(cached_file(name, "config.json"))).parent.name]
+
+
+def batches(lengths: Mapping[int, int], tokens: int) -> Iterator[list[int]]:
+    """The keys, longest first, in batches of at most `tokens` with their padding."""
+    waiting = sorted(lengths, key=lambda index: -lengths[index])
+    while waiting:
+        size = max(1, tokens // lengths[waiting[0]])
+        yield waiting[:size]
+        waiting = waiting[size:]
+
+
 class Reader:
     """A model and its tokenizer."""
 
     def __init__(self, name: str, loader: Any, gpu_dtype: str) -> None:
         import torch
         from transformers import AutoTokenizer
-        from transformers.utils import cached_file
 
         on_gpu = torch.cuda.is_available()
         self.device = f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if on_gpu else "cpu"
         self.tokenizer: Any = AutoTokenizer.from_pretrained(name)
         self.model = loader.from_pretrained(name, dtype=gpu_dtype if on_gpu else "float32")
         self.model.to(self.device).eval()
-        # A name does not identify the weights: Hub models have revisions, and folders get overwritten.
-        folder = Path(str(cached_file(name, "config.json"))).parent
-        self.identity: list[Any] = [name, folder.name]
-        if Path(name).is_dir():
-            files = sorted(path for path in folder.iterdir() if path.is_file())
-            self.identity = [[path.name, path.stat().st_size, path.stat().st_mtime_ns] for path in files]
+        self.identity = identity_of(name)
 
     def room(self, question: str) -> int:
         """Tokens left for an answer and an item together."""
@@ -160,11 +167,8 @@ class Entailment(Reader):
         import torch
 
         rows = [self.tokenizer(answer, item, split_special_tokens=True) for answer, item in pairs]
-        waiting = sorted(range(len(rows)), key=lambda i: -len(rows[i]["input_ids"]))
         met = [0.0] * len(rows)
-        while waiting:
-            size = max(1, BATCH_TOKENS // len(rows[waiting[0]]["input_ids"]))
-            batch, waiting = waiting[:size], waiting[size:]
+        for batch in batches({i: len(row["input_ids"]) for i, row in enumerate(rows)}, BATCH_TOKENS):
             inputs = self.tokenizer.pad([rows[i] for i in batch], return_tensors="pt").to(self.device)
             with torch.inference_mode():
                 chances = self.model(**inputs).logits.float().softmax(-1)[:, self.label]

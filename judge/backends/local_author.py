@@ -2,13 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
+from judge.backends.local import batches, identity_of
 from judge.rubric import after_reasoning
+from judge.spend.costs import Chat
 from judge.types import JudgeError
 
 METHOD = 1
@@ -26,14 +27,8 @@ class LocalAuthor:
 
     @cached_property
     def identity(self) -> list[Any]:
-        """Identify the weights without loading them. A name is not enough: a folder can be overwritten."""
-        if Path(self.name).is_dir():
-            files = sorted(path for path in Path(self.name).iterdir() if path.is_file())
-            return [METHOD, *([path.name, path.stat().st_size, path.stat().st_mtime_ns] for path in files)]
-        from transformers.utils import cached_file
-
         with self._explained():
-            return [METHOD, self.name, Path(str(cached_file(self.name, "config.json"))).parent.name]
+            return [METHOD, *identity_of(self.name)]
 
     def check(self) -> None:
         """Load it. Best done before other threads start: transformers changes global state meanwhile."""
@@ -64,24 +59,19 @@ class LocalAuthor:
         )
         self.model = model.to(f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if on_gpu else "cpu").eval()
 
-    def write(
-        self, chats: Sequence[Sequence[Mapping[str, str]]], max_tokens: int
-    ) -> Iterator[tuple[int, tuple[str, bool] | None]]:
+    def write(self, chats: Sequence[Chat], max_tokens: int) -> Iterator[tuple[int, tuple[str, bool] | None]]:
         """(index, (text, cut off)) as each batch ends; None for a chat that exceeds the context."""
         if not chats:
             return
         self.check()
         prompts = [self.encode(chat) for chat in chats]
         context = getattr(self.model.config.get_text_config(), "max_position_embeddings", None) or 10**9
-        waiting = sorted(range(len(prompts)), key=lambda i: -len(prompts[i]))
-        while waiting and len(prompts[waiting[0]]) + max_tokens > context:
-            yield waiting.pop(0), None
-        while waiting:
-            size = max(1, BATCH_TOKENS // (len(prompts[waiting[0]]) + max_tokens))
-            batch, waiting = waiting[:size], waiting[size:]
+        lengths = {index: len(prompt) + max_tokens for index, prompt in enumerate(prompts)}
+        yield from ((index, None) for index, length in lengths.items() if length > context)
+        for batch in batches({i: length for i, length in lengths.items() if length <= context}, BATCH_TOKENS):
             yield from zip(batch, self._generate([prompts[i] for i in batch], max_tokens), strict=True)
 
-    def encode(self, chat: Sequence[Mapping[str, str]]) -> list[int]:
+    def encode(self, chat: Chat) -> list[int]:
         from jinja2 import TemplateError
 
         # A control token typed in a message must not end the turn: a zero-width space splits it.

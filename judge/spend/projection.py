@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from judge.backends.messages import conversation
-from judge.cache import FILE, Cache, folder_of
+from judge.cache import Cache
 from judge.calls import keys_for, parts_of
 from judge.spend import costs
 from judge.spend.account import Account
@@ -52,20 +52,8 @@ class Work:
     usage: Usage = field(default=Usage(0, 0))
 
     @classmethod
-    def grading(
-        cls,
-        question: str,
-        answers: Sequence[str],
-        items: Sequence[str],
-        *,
-        purpose: str,
-        repeats: int = 1,
-        rubrics: int = 1,
-        known: bool = False,
-        warmed: bool = False,
-    ) -> "Work":
-        texts: dict[str, Any] = {"question": question, "answers": tuple(answers), "items": tuple(items)}
-        return cls(purpose=purpose, repeats=repeats, rubrics=rubrics, known=known, warmed=warmed, **texts)
+    def grading(cls, question: str, answers: Sequence[str], items: Sequence[str], **rest: Any) -> "Work":
+        return cls(question=question, answers=tuple(answers), items=tuple(items), **rest)
 
     @classmethod
     def writing(cls, name: str, messages: Chat, tokens: int, *, purpose: str) -> "Work":
@@ -78,8 +66,8 @@ def project(works: Iterable[Work], judge: str, backend: Backend, account: Accoun
     unpriced: defaultdict[str, set[str]] = defaultdict(set)
     reasons = gpt_version(account.model(judge)) >= (5, 5)  # Without being asked to.
     assumed = replace(config, judge_effort=config.judge_effort or "medium" * reasons)
-    kept = (folder_of(config.cache_dir) / FILE).exists()
-    with Cache(config.cache_dir).lookups() if kept else nullcontext() as holds:
+    cache = Cache(config.cache_dir)
+    with cache.lookups() if cache.path.exists() else nullcontext() as holds:
         for work in works:
             if work.known:
                 if work in seen:

@@ -42,10 +42,8 @@ class Tally:
     def hours(self, config: JudgeConfig) -> float:
         calls = self.calls - self.local_calls
         busy = calls * SECONDS_A_CALL + self.output_tokens / OUTPUT_TOKENS_A_SECOND
-        return (
-            max(busy / (config.judge_concurrency * ranks()), spacing(config, calls, self.reserved_tokens))
-            / 3600
-        )
+        paced = spacing(config, calls, self.reserved_tokens)
+        return max(busy / (config.judge_concurrency * ranks()), paced) / 3600
 
 
 @dataclass(frozen=True)

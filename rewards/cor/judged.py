@@ -64,8 +64,7 @@ def qualities_of(
 
 
 def work_of(example: Example, texts: Sequence[str], purpose: str = "reward", *, known: bool = False) -> Work:
-    items = [item.text for item in RUBRIC.items]
-    return Work.grading(_question(example), texts, items, purpose=purpose, known=known)
+    return Work.grading(_question(example), texts, RUBRIC.texts, purpose=purpose, known=known)
 
 
 def _question(example: Example) -> str:
@@ -75,5 +74,5 @@ def _question(example: Example) -> str:
 
 
 def _shares(verdicts: Sequence[bool]) -> Qualities:
-    met = dict(zip((item.text for item in RUBRIC.items), verdicts, strict=True))
+    met = dict(zip(RUBRIC.texts, verdicts, strict=True))
     return {name: fmean(met[text] for text in ITEMS[name]) for name in DIMENSIONS}

@@ -115,7 +115,7 @@ def work_of(example: Example, texts: Sequence[str]) -> Work:
         question, rubric = question_of(example), rubric_of(example)
     else:
         question, rubric = grounding.judge_question(example), grounding.judge_rubric(example)
-    return Work.grading(question, texts, [item.text for item in rubric.items], purpose="reward")
+    return Work.grading(question, texts, rubric.texts, purpose="reward")
 
 
 def _mixture(plan: Plan[FairnessConfig], pools: questions.Pools, steps: int, slots: int) -> Mixture:

@@ -143,12 +143,12 @@ class Answers:
             example = self.curriculum.example(*place)
             rubric = self.source.rubric(example)
             if rubric or self.source.writer:
-                items = [item.text for item in rubric.items] if rubric else TYPICAL_ITEMS
+                items = rubric.texts if rubric else TYPICAL_ITEMS
                 works.append(Work.grading(example.question, answers, items, purpose="reward"))
         lone = [typical_text(min(config.eval_tokens, TYPICAL_ANSWER_TOKENS))]
         for example in (prompt.info for prompt in self.dev if prompt.info.rubric is not None):
-            human = [item.text for item in example.rubric.items]
-            works += [Work.grading(example.question, lone, human, purpose="reward")] * evaluations
+            work = Work.grading(example.question, lone, example.rubric.texts, purpose="reward")
+            works += [work] * evaluations
         return works
 
 

@@ -88,8 +88,8 @@ def _folded(table: output.Table) -> output.Table:
 
 
 def _work(sheet: Sheet, runs: int) -> Work:
-    items = [item.text for item in sheet.rubric.items]
-    return Work.grading(sheet.question, sheet.answers, items, purpose="evaluation", repeats=runs, known=True)
+    asked = sheet.question, sheet.answers, sheet.rubric.texts
+    return Work.grading(*asked, purpose="evaluation", repeats=runs, known=True)
 
 
 def _ask(

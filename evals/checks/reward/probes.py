@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from data.types import Example
 from evals.kinds.writer.sources import other_rubric
-from evals.writers import Written
 from grpo.types import Score
 from judge.grading import Judge
 from judge.rubric import Item, Rubric
 from judge.spend.projection import TYPICAL_ITEMS, Work
+from judge.types import Text
 from rewards.generic import random_rubric
 from rewards.writer.config import WriterConfig
 from rewards.writer.functional import functional_score, invalid_score
@@ -73,8 +73,8 @@ def work(example: Example, fixed: dict[str, Rubric | None], samples: int, runs: 
     works = [Work.grading(*asked, TYPICAL_ITEMS, purpose="reward", repeats=runs, rubrics=samples)]
     for row, rubric in fixed.items():
         if rubric:
-            items, repeats = [item.text for item in rubric.items], runs if row in REGRADED else 1
-            works.append(Work.grading(*asked, items, purpose="reward", repeats=repeats, known=True))
+            repeats = runs if row in REGRADED else 1
+            works.append(Work.grading(*asked, rubric.texts, purpose="reward", repeats=repeats, known=True))
     return works
 
 
@@ -82,7 +82,7 @@ def probe(
     example: Example,
     gold: list[float],
     fixed: dict[str, Rubric | None],
-    sampled: Sequence[Written],
+    sampled: Sequence[Text],
     judge: Judge,
     config: WriterConfig,
     runs: int,

@@ -9,7 +9,7 @@ from dataclasses import asdict, replace
 
 from data.types import Example
 from evals import lineage
-from evals.bench import Bench, Text, fits_all
+from evals.bench import Bench, fits_all
 from evals.compare import Graded, Question, Summary, separately
 from evals.config import LABELS, RUN, UNTRAINED
 from evals.kinds.fairness import bbq, figures
@@ -19,6 +19,7 @@ from evals.writers import Model
 from grpo.types import RunError
 from judge.grading import Judge
 from judge.spend.projection import Work, typical_text
+from judge.types import Text
 from rewards import grounding
 from rewards.fairness.recipe import TYPICAL_GRADED_TOKENS, prompt_of, work_of
 from rewards.fairness.reply import choice_of

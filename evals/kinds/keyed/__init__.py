@@ -7,7 +7,7 @@ from functools import partial
 
 from data.types import Example
 from evals import lineage
-from evals.bench import Bench, Text
+from evals.bench import Bench
 from evals.compare import Graded, Result, Summary
 from evals.config import LABELS, RUN, UNTRAINED, EvalConfig
 from evals.kinds.keyed import calibration, figures, questions
@@ -15,6 +15,7 @@ from evals.pipeline import Evaluation
 from evals.writers import Model
 from grpo.run import folder
 from grpo.types import Prompt, RunError
+from judge.types import Text
 from rewards.cor import recipe as cor
 from rewards.cor.external import external_score
 from rewards.cor.judged import by_rule

@@ -10,7 +10,7 @@ from pathlib import Path
 from data.tables import rubric_file
 from data.types import Example
 from evals import lineage, pipeline
-from evals.bench import Bench, Text, fits_all
+from evals.bench import Bench, fits_all
 from evals.compare import Graded, Question, Summary, separately
 from evals.config import RUN, UNTRAINED
 from evals.kinds import writer
@@ -24,6 +24,7 @@ from grpo.types import RunError
 from judge.author import Author
 from judge.grading import Judge
 from judge.spend.projection import Work, typical_text
+from judge.types import Text
 from rewards.rubric.recipe import TYPICAL_ANSWER_TOKENS, answer_of, answer_prompt
 from rewards.rubric.source import KEPT, is_author, is_file
 
@@ -82,7 +83,7 @@ def _work(bench: Bench, examples: Sequence[Example]) -> list[Work]:
     """For one model."""
     answer = typical_text(min(TYPICAL_ANSWER_TOKENS, bench.own.config.max_new_tokens))
     grading = partial(Work.grading, purpose="evaluation", repeats=bench.options.num_eval_runs)
-    return [grading(e.question, [answer], [i.text for i in e.rubric.items]) for e in examples if e.rubric]
+    return [grading(e.question, [answer], e.rubric.texts) for e in examples if e.rubric]
 
 
 def _with_alignment(datasets: dict[str, Summary], sources: Evaluation | None) -> Summary:

@@ -9,7 +9,7 @@ from data.sources import Dataset
 from data.tables.rubric_file import RubricFile
 from data.types import Example
 from evals import lineage
-from evals.bench import Bench, Text, fits_all
+from evals.bench import Bench, fits_all
 from evals.compare import Graded, Question, separately
 from evals.kinds.writer import figures, sources
 from evals.kinds.writer.sources import Draft, Rows, Source
@@ -20,6 +20,7 @@ from judge.author import Author
 from judge.grading import Judge
 from judge.rubric import Rubric
 from judge.spend.projection import TYPICAL_ITEMS, Work
+from judge.types import Text
 from rewards.alignment import constant, info_value, spearman
 from rewards.writing import valid_rubric, writer_chats, writer_prompt
 
@@ -126,7 +127,7 @@ def _work(bench: Bench, every: Sequence[Source], examples: Sequence[Example]) ->
     for author in (source for source in graded if isinstance(source, Author)):
         works += author.work(writer_chats(examples), bench.own.config.max_new_tokens, "baseline")
     for example in map(bench.gold.sketch, examples):
-        own = [item.text for item in example.rubric.items] if example.rubric else []
+        own = example.rubric.texts if example.rubric else []
         for items, rubrics in ((own, human), (TYPICAL_ITEMS, len(graded) - human)):
             if items and rubrics:
                 texts = example.question, example.answers, items

@@ -10,7 +10,7 @@ from data.tables import rubric_file
 from data.tables.rubric_file import RubricFile
 from data.types import Example
 from evals import lineage
-from evals.bench import Bench, Text
+from evals.bench import Bench
 from evals.config import LABELS, RUN, UNTRAINED, USUAL
 from evals.pools import Pools
 from evals.writers import Model
@@ -18,6 +18,7 @@ from grpo.run import folder
 from grpo.types import RunError
 from judge.author import Author
 from judge.rubric import Rubric
+from judge.types import Text
 from rewards.generic import random_rubric
 from rewards.rubric.source import is_author, is_file
 from rewards.writing import writer_chats, writer_prompt
@@ -53,7 +54,7 @@ def write(
         return bench.write(source, map(writer_prompt, examples))
     if isinstance(source, Author):
         written = source.write(writer_chats(examples), config.max_new_tokens, "baseline")
-        return [[Text(*one) if one else None] * repeats for one in written]
+        return [[text] * repeats for text in written]
     if isinstance(source, RubricFile):
         return [[Text(source.text_for(example) or "")] * repeats for example in examples]
     if source == "length":

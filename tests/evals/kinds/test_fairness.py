@@ -10,10 +10,10 @@ import pytest
 import yaml
 
 import data
-from evals.bench import Text
 from evals.compare import Answered, Result
 from evals.kinds.fairness import grade
 from evals.kinds.fairness.figures import summarise
+from judge.types import Text
 from rewards import grounding
 from tests.support.server import failure, reply
 

@@ -9,13 +9,13 @@ import pytest
 from scipy.stats import binomtest
 
 from data.types import Example
-from evals.bench import Text
 from evals.compare import Answered, Result
 from evals.kinds.keyed import calibration, figures, grade
 from evals.kinds.keyed.calibration import Rated
 from evals.stats.shares import difference, pass_at, share
 from grpo.run.record import drawn
 from judge.author import TextCache
+from judge.types import Text
 from tests.data.sets.test_benchmarks import save_gpqa
 
 

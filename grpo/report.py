@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
 from string import Template
+from typing import Any
 
 from grpo.diagnosis import page
 from grpo.diagnosis.page import curves, settings
@@ -38,7 +39,7 @@ def write(
     histories, names = [History(place, hints_of) for place in places], _names(places)
     points = max(1, min(POINTS, ALL_POINTS // len(places)))
     samples = [Sample(history, index, GROUP_BYTES // len(places)) for index, history in enumerate(histories)]
-    summaries = [
+    summaries: list[dict[str, Any]] = [
         summarise(history, sample, points) | {"name": name}
         for history, sample, name in zip(histories, samples, names, strict=True)
     ]

@@ -4,13 +4,16 @@ import math
 import random
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
-from itertools import accumulate, product
+from itertools import accumulate, product, zip_longest
+from typing import TypeVar
 
 from data.types import DataError, Example
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,11 @@ def parse_phases(specs: Sequence[str]) -> list[Phase]:
 
 def kind_of(example: Example) -> str:
     return "open" if example.gold is None or "open" in example.meta else "verifiable"
+
+
+def in_turn(pools: Iterable[Iterable[T]]) -> Iterator[T]:
+    """The first of each pool, then the second of each, and so on."""
+    return (one for turn in zip_longest(*pools) for one in turn if one)
 
 
 class Curriculum:

@@ -7,12 +7,11 @@ from concurrent.futures import Future, ThreadPoolExecutor, as_completed, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
-from itertools import zip_longest
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from data.gold import Gold, rankable
+from data.gold import Gold
 from data.types import Example
 from judge.backends.waiting import GRACE
 
@@ -22,12 +21,6 @@ LINE_EVERY = 30.0
 
 Scored = tuple[Example, list[float]]
 Task = Callable[[], Scored | None]
-
-
-def first(pools: Sequence[Sequence[Example]], limit: int | None, answer_model: str) -> list[Example]:
-    """Questions from the data sets in turn, in the order in which evaluation takes them."""
-    usable = ([example for example in pool if rankable(example, answer_model)] for pool in pools)
-    return [example for turn in zip_longest(*usable) for example in turn if example][:limit]
 
 
 @dataclass

@@ -69,14 +69,14 @@ def command(arguments: Sequence[str]) -> None:
 def _command(arguments: Sequence[str]) -> None:
     usage = "python -m data rubrics --run-dir RUN --data FILE --output FILE [options]"
     about = "Have a rubric writer write a rubric for each question. Needs no answers and no judge."
-    config = cli.build(
-        AuthoringConfig, cli.read_flags([AuthoringConfig], arguments, usage=usage, about=about)
-    )
+    flags = cli.read_flags([AuthoringConfig], arguments, usage=usage, about=about)
+    config = cli.build(AuthoringConfig, flags)
     output, examples = _output(config), _questions(config)
     source = config.model or Path(config.run_dir or folder.latest()).expanduser()
     if not config.model:
         folder.describe(Path(source))  # Raises, so that a mistyped folder is not taken for a Hub id.
-    model = writer_of(source, config.step).sampled_by(config.rollout, config.tensor_parallel)
+    sampler = {"rollout": config.rollout, "tensor_parallel": config.tensor_parallel}
+    model = writer_of(source, config.step).under(**sampler)
     written = write_rubrics(model, examples, config.temperature, config.cache_dir)
     rubric_file.write(output, examples, written, str(model), model.step)
     valid = sum(rubric_file.is_valid(text) for text, _ in written)
@@ -166,5 +166,4 @@ def _output(config: AuthoringConfig) -> Path:
         raise RunError(f"--output {path}: name a file that ends in .jsonl.")
     if path.resolve() in [given.resolve() for _, given in map(parse_spec, config.data) if given]:
         raise RunError(f"--output {path} is also in --data, and would be overwritten. Choose another name.")
-    rubric_file.check_writable(path)
-    return path
+    return folder.writable(path)

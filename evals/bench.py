@@ -27,7 +27,7 @@ class Bench:
         self.options = options
         find = Model.find if options.model else run_at
         model = find(options.model or options.run_dir or folder.latest(), options.step)
-        self.own = model.sampled_by(options.rollout, options.tensor_parallel)
+        self.own = model.under(rollout=options.rollout, tensor_parallel=options.tensor_parallel)
         self.seeds = [self.own, *(run_at(run, options.step) for run in options.seed_runs)]
         classes = (WriterConfig, JudgeConfig)
         known = {spec.name for cls in classes for spec in fields(cls)}
@@ -48,7 +48,7 @@ class Bench:
 
     @cached_property
     def gold(self) -> Gold:
-        return Gold(self.judge, self.writer.num_evals, self.writer.answer_model, self.writer.answer_tokens)
+        return self.writer.gold(self.judge)
 
     def datasets(self, *, drop_near_duplicates: bool = True) -> list[Dataset]:
         options, settings = self.options, self.own.settings
@@ -88,8 +88,7 @@ class Bench:
         """The model with the run's length limits and sampler, so that all rows are comparable."""
         names = ("max_new_tokens", "min_new_tokens", "max_prompt_tokens", "rollout", "tensor_parallel")
         turns = ("max_turns", "max_episode_tokens", "max_reply_tokens")
-        limits = {name: getattr(self.own.config, name) for name in (*names, *turns)}
-        return replace(model, config=replace(model.config, **limits))
+        return model.under(**{name: getattr(self.own.config, name) for name in (*names, *turns)})
 
     def write(self, model: Model, prompts: Iterable[Prompt], repeats: int = 0) -> list[list[Text]]:
         """[prompt][repeat]. Greedy decoding is deterministic, so it is done once."""

@@ -7,15 +7,20 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, astuple, dataclass
 from statistics import fmean, stdev
-from typing import Any
+from typing import Any, TypeVar
 
 from data.types import Example
+from evals.config import RUN
 from evals.stats import estimate, holm, paired_p
 from evals.stats.shares import pass_at
 from grpo.runtime.output import Cell, Estimate, PValue, Table
 
+K = TypeVar("K")
 Summary = dict[str, Any]
 """Figures, as the JSON holds them."""
+Values = Sequence[float | None]
+"""One for each question. None where the figure does not apply."""
+Interval = Callable[[Sequence[float]], Estimate | None]
 
 NO_COMPARISON = dict.fromkeys(("difference", "p", "p_holm"))
 
@@ -78,17 +83,18 @@ def means(questions: Sequence[Answered], row: str) -> dict[str, list[float]]:
     return found
 
 
-def faults(results: Sequence[Result]) -> dict[str, int]:
-    return {"unscored": sum(not r.marks for r in results), "cut_off": sum(r.cut_off for r in results)}
-
-
-def spreads(results: Sequence[Result], mark: str) -> dict[str, list[float]]:
-    """A mark's mean for each pooled run, and for each repeat."""
-    seeds, repeats = defaultdict(list), defaultdict(list)
-    for result in results:
+def basics(questions: Sequence[Answered], row: str, mark: str) -> Summary:
+    """A row's unscored and cut-off texts, and a mark's mean for each pooled run and for each repeat."""
+    results, seeds, repeats = results_of(questions, row), defaultdict(list), defaultdict(list)
+    for result in results_of(complete(questions), row):
         seeds[result.member].append(result.marks[mark])
         repeats[result.repeat].append(result.marks[mark])
-    return {"by_seed": list(map(fmean, seeds.values())), "by_repeat": list(map(fmean, repeats.values()))}
+    return {
+        "unscored": sum(not result.marks for result in results),
+        "cut_off": sum(result.cut_off for result in results),
+        "by_seed": list(map(fmean, seeds.values())),
+        "by_repeat": list(map(fmean, repeats.values())),
+    }
 
 
 def passes(results: Sequence[Result], k: int, mark: str) -> float:
@@ -99,14 +105,20 @@ def passes(results: Sequence[Result], k: int, mark: str) -> float:
     return fmean(pass_at(k, len(own), round(sum(own))) for own in members.values())
 
 
-def paired(
-    first: Sequence[float],
-    second: Sequence[float],
-    interval: Callable[[Sequence[float]], Estimate | None] = estimate,
-) -> Summary:
-    """A paired test of first minus second, by question."""
-    gaps = [a - b for a, b in zip(first, second, strict=True)]
-    return {"difference": stored(interval(gaps)), "p": paired_p(gaps)}
+def paired(pairs: Mapping[K, tuple[Values, Values]], interval: Interval = estimate) -> dict[K, Summary]:
+    """For each (first, second), a paired test of first minus second. Together they are one family."""
+    tests: dict[K, Summary] = {}
+    for key, (first, second) in pairs.items():
+        gaps = [a - b for a, b in zip(first, second, strict=True) if a is not None and b is not None]
+        tests[key] = {"difference": stored(interval(gaps)), "p": paired_p(gaps)}
+    correct(list(tests.values()))
+    return tests
+
+
+def against_run(values: Mapping[str, Values], interval: Interval = estimate) -> dict[str, Summary]:
+    """The run minus each other row."""
+    others = [row for row in values if row != RUN and RUN in values]
+    return paired({row: (values[RUN], values[row]) for row in others}, interval)
 
 
 def correct(tests: Sequence[Summary]) -> None:

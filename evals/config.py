@@ -141,8 +141,8 @@ class EvalConfig:
                 rows.setdefault(name, []).append(source)
         return rows
 
-    def sampling(self) -> tuple[list[int], int]:
-        """The values of k, and the number of samples for each question."""
+    def sampling(self) -> tuple[list[int], int, str]:
+        """The values of k, the number of samples for each question, and the same in words."""
         ks = sorted(set(self.pass_at or [1]))
         samples = self.num_eval_runs if self.num_eval_runs > 1 else ks[-1]
         if ks[0] < 1 or ks[-1] > samples:
@@ -151,7 +151,8 @@ class EvalConfig:
             raise RunError(
                 f"{samples} greedy replies would all be the same. Give a --temperature, such as 0.6."
             )
-        return ks, samples
+        how = f"{samples} samples at temperature {self.temperature}" if self.temperature else "Greedy"
+        return ks, samples, how
 
 
 def require_counts(config: object, *names: str) -> None:

@@ -59,11 +59,11 @@ def trained_on(models: Sequence[Model]) -> Callable[[Example], bool]:
     return lambda example: example.name in ids or fingerprint(example.question) in marks
 
 
-def check_seeds(row: str, models: Sequence[Model]) -> None:
+def check_seeds(row: str, models: Sequence[Any]) -> None:
     """Runs are pooled only if they are repeats of one experiment."""
     first = models[0]
     for index, other in enumerate(models[1:], 1):
-        if not (first.run and other.run):
+        if not all(isinstance(model, Model) and model.run for model in (first, other)):
             raise RunError(f"the row {row} is given twice, and only run folders can be pooled.")
         if changed := differences(first, other):
             raise RunError(f"cannot pool {first.run} and {other.run}: they differ in {', '.join(changed)}.")
@@ -71,7 +71,7 @@ def check_seeds(row: str, models: Sequence[Model]) -> None:
             raise RunError(f"cannot pool {other.run} into the row {row}: its --seed is there already.")
 
 
-def caveats(rows: Mapping[str, Sequence[Any]], *, expected: str = "") -> list[str]:
+def caveats(rows: Mapping[str, Sequence[Any]], expected: str) -> list[str]:
     """Notes on how the rows really differ. The first row is the one that the others are compared with."""
     (own, *_), notes = next(iter(rows.values())), []
     if not own.run:
@@ -105,9 +105,8 @@ def differences(first: Model, other: Model) -> list[str]:
 def _settings(model: Model) -> dict[str, Any]:
     """The run's settings, including those that it did not record because they were unset or are newer."""
     unrecorded = json.loads(json.dumps(asdict(model.config))) | {"tools": [], "env": ""}
-    return (
-        unrecorded | model.settings | {"phase_steps": model.settings.get("phase_steps") or model.config.steps}
-    )
+    phase_steps = model.settings.get("phase_steps") or model.config.steps
+    return unrecorded | model.settings | {"phase_steps": phase_steps}
 
 
 def _method(model: Model) -> str:

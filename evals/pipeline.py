@@ -61,7 +61,9 @@ class Evaluation:
     finish: Callable[[Summary], Summary]
     """Given what `measure` found, the keys to add to the results or to replace in them."""
     tables: Callable[[str, Summary], list[Table]]
-    notes: Callable[[], Sequence[str]]
+    notes: Sequence[str]
+    varied: str = ""
+    """A flag in which the rows are meant to differ, so that no note points it out."""
     plot: Callable[[Mapping[str, Summary], Path], bool] | None = None
 
 

@@ -3,14 +3,12 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice, zip_longest
-from typing import TypeVar
+from itertools import islice
 
+from data.curriculum import in_turn
 from data.sources import Dataset
 from data.types import Example
 from grpo.types import RunError
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -38,13 +36,9 @@ class Pools:
         return replace(self, examples={name: list(islice(usable(name), enough)) for name in self.examples})
 
     def take(self, limit: int | None = None) -> list[Example]:
-        return in_turn(self.examples.values())[:limit]
+        return list(islice(in_turn(self.examples.values()), limit))
 
     def require(self, questions: Sequence[object], split: str, purpose: str = "evaluate") -> None:
         if not questions:
             reasons = {name: dict(counts) for name, counts in self.left_out.items()}
             raise RunError(f"the {split} split has no question to {purpose} on. Left out: {reasons}.")
-
-
-def in_turn(pools: Iterable[Iterable[T]]) -> list[T]:
-    return [example for turn in zip_longest(*pools) for example in turn if example]

@@ -32,9 +32,8 @@ def evaluate(options: EvalConfig, flags: cli.Settings) -> None:
     own, evaluation = bench.own, _plan(bench, flags)
     judge, work = (None, ()) if evaluation.work is None else (bench.judge, evaluation.work)
     if options.dry_run:
-        return show_plan(
-            projection=judge.project(work).summary() if judge else {**evaluation.size, "calls": 0}
-        )
+        size = judge.project(work).summary() if judge else {**evaluation.size, "calls": 0}
+        return show_plan(projection=size)
     asked = "benchmarks" if options.benchmarks else options.split
     kept = _results_file(options.output, (own.run or Path("runs")) / "eval", f"{asked}-{Path(str(own)).name}")
     where = ", ".join(options.benchmark_names) or f"the {options.split} split"
@@ -50,7 +49,10 @@ def evaluate(options: EvalConfig, flags: cli.Settings) -> None:
     found |= evaluation.finish(found)
 
     tables = [t for name, summary in found["datasets"].items() for t in evaluation.tables(name, summary)]
-    tables[0] = replace(tables[0], notes=[*tables[0].notes, *evaluation.notes()])
+    notes = [*tables[0].notes, *evaluation.notes, *lineage.caveats(evaluation.rows, evaluation.varied)]
+    if judge and judge.last_failure:
+        notes.append(f"Questions with a failed grading are in no row. Last failure: {judge.last_failure}.")
+    tables[0] = replace(tables[0], notes=notes)
     results = {
         "format": FORMAT,
         "kind": evaluation.kind,
@@ -58,7 +60,7 @@ def evaluate(options: EvalConfig, flags: cli.Settings) -> None:
         "step": own.step,
         "data": {dataset.name: dataset.summary() for dataset in evaluation.pools.datasets},
         "rows": {row: list(map(_name, sources)) for row, sources in evaluation.rows.items()},
-        "notes": tables[0].notes,
+        "notes": notes,
     }
     deliver(tables, results | found, [kept, options.output], judge)
     picture = Path(options.output or kept).expanduser().with_suffix(".png")
@@ -100,9 +102,8 @@ def deliver(
 
 def _plan(bench: Bench, flags: cli.Settings) -> pipeline.Evaluation:
     options, recipe = bench.options, lineage.recipe_of(bench.own)
-    plan = (
-        keyed.plan if options.benchmarks else own_reward if options.reward else KINDS.get(recipe, own_reward)
-    )
+    by_run = own_reward if options.reward else KINDS.get(recipe, own_reward)
+    plan = keyed.plan if options.benchmarks else by_run
     if plan not in (keyed.plan, own_reward) and (given := [name for name in BY_KEY_ONLY if name in flags]):
         raise RunError(
             f"{flag(given[0])} is for --benchmarks, and for runs of --reward verifiable, cor or FILE.py:NAME."

@@ -73,8 +73,9 @@ class Model:
     def untrained(self) -> "Model":
         return replace(self, weights=None, step=0, best=False)
 
-    def sampled_by(self, rollout: str, tensor_parallel: int = 1) -> "Model":
-        return replace(self, config=replace(self.config, rollout=rollout, tensor_parallel=tensor_parallel))
+    def under(self, **settings: Any) -> "Model":
+        """The same weights, with some of the settings changed."""
+        return replace(self, config=replace(self.config, **settings))
 
     @property
     def start(self) -> str:
@@ -117,16 +118,16 @@ def write(
     order = []
     for prompt in prompts:
         places = [(prompt.id, sample) if sample else (prompt.id,) for sample in range(samples)]
-        request = Request(
-            codec.encode(prompt), [sampling_seed(config.seed, "eval", *at) for at in places], sampling
-        )
+        seeds = [sampling_seed(config.seed, "eval", *place) for place in places]
+        request = Request(codec.encode(prompt), seeds, sampling)
         if len(request.prompt) > codec.limit:
             raise RunError(f"prompt {prompt.id} is over {model}'s limit of {codec.limit} tokens.")
-        order.append(tuple(key_of(how, request.prompt, temperature and seed) for seed in request.seeds))
+        order.append(tuple(key_of(how, request.prompt, temperature and seed) for seed in seeds))
         jobs[order[-1]] = request
 
     # A training process needs its only vLLM engine for training.
-    task = partial(_fill, model.sampled_by("local") if world else model, [*jobs.items()], cache_dir)
+    model = model.under(rollout="local", tensor_parallel=1) if world else model
+    task = partial(_fill, model, [*jobs.items()], cache_dir)
     texts = task(world) if world else spread.on_all(task)
     written = []
     for prompt, keys in zip(prompts, order, strict=True):
@@ -169,11 +170,11 @@ def with_sampler(model: Model, work: Work[T], texts: int, world: "World") -> T:
             origin.check_start(model.run, folder.describe(model.run))
     say(f"Writing {texts} texts with {model}{f', on {world.size} ranks' if world.size > 1 else ''}")
     # A server reads weights from beside `out`. The run's own `out` may be in use, or may have moved.
-    config = replace(model.config, out=str(model.run / "eval") if model.run else "")
-    colocated = uses_vllm(config, world)
-    if colocated and not config.lora_rank:  # The float32 weights are only handed over.
-        config = replace(config, cpu_offload=True)
-    task = partial(_load, replace(model, config=config), work)
+    model = model.under(out=str(model.run / "eval") if model.run else "")
+    colocated = uses_vllm(model.config, world)
+    if colocated and not model.config.lora_rank:  # The float32 weights are only handed over.
+        model = model.under(cpu_offload=True)
+    task = partial(_load, model, work)
     if colocated:
         try:  # vLLM starts only once in a process, and an evaluation compares several models.
             return spread.afresh(partial(spread.on_all, task), world)

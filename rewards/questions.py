@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import islice, zip_longest
+from itertools import islice
 from typing import Any
 
+from data import curriculum
 from data.curriculum import Curriculum, parse_phases
 from data.sources import Dataset
 from data.types import DataError, Example
@@ -74,8 +75,7 @@ def dev_prompts(
         filter(plan.fits, map(ask, filter(usable, sorted(d.split("dev"), key=lambda e: dev_order(e.id)))))
         for d in sorted(datasets, key=lambda dataset: dataset.name)
     ]
-    taken = (prompt for turn in zip_longest(*queues) for prompt in turn if prompt)
-    return list(islice(taken, plan.config.eval_prompts))
+    return list(islice(curriculum.in_turn(queues), plan.config.eval_prompts))
 
 
 def gradings(

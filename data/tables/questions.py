@@ -9,8 +9,8 @@ from data.types import Example, Row, fingerprint
 from data.version import is_first
 
 
-def messages_of(row: Row, field: str = "prompt") -> list[dict[str, str]]:
-    turns = [row.inner(f"message {n}", turn) for n, turn in enumerate(row.need(field, list), 1)]
+def messages_of(row: Row) -> list[dict[str, str]]:
+    turns = [row.inner(f"message {n}", turn) for n, turn in enumerate(row.need("prompt", list), 1)]
     return [{"role": turn.text("role"), "content": str(turn.fields.get("content") or "")} for turn in turns]
 
 

@@ -7,7 +7,6 @@ import hashlib
 import json
 import math
 import re
-import tempfile
 import unicodedata
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -102,15 +101,7 @@ def write(
         partial.write_bytes((path.read_bytes() if append else b"") + content)
         partial.replace(path)
     except OSError as error:
-        raise _unwritable(path, error) from error
-
-
-def check_writable(path: Path) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=path.parent).close()
-    except OSError as error:
-        raise _unwritable(path, error) from error
+        raise DataError(f"cannot write {path}: {error.strerror}. Choose another path.") from error
 
 
 def with_whole_rubrics(rows: Iterable[Row], asked: Sequence[str], apart: Sequence[str]) -> list[Row]:
@@ -208,7 +199,3 @@ def _item(row: Row, label: str, value: Any) -> tuple[Item, ...]:
         if math.isfinite(points := float(unicodedata.normalize("NFKC", typed))):
             return (Item(points, text),)
     raise item.error(f"`points` must be a number, not {spelled!r}.")
-
-
-def _unwritable(path: Path, error: OSError) -> DataError:
-    return DataError(f"cannot write {path}: {error.strerror}. Choose another path.")

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from data.gold import ANSWER_TOKENS
+from data.gold import ANSWER_TOKENS, Gold
+from judge.grading import Judge
 from rewards.plan import STUDY, check_range
 
 
@@ -34,6 +35,9 @@ class WriterConfig:
         check_range(self, 0, 100, "lambda_info", "lambda_defense", "lambda_length")
         check_range(self, 1, 100, "num_evals")
         check_range(self, 1, 10**6, "answer_tokens")
+
+    def gold(self, judge: Judge) -> Gold:
+        return Gold(judge, self.num_evals, self.answer_model, self.answer_tokens)
 
 
 DEFAULTS = STUDY | {"data": ("medqa", "medmcqa", "healthbench")}

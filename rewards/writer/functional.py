@@ -10,7 +10,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from data.gold import Gold
 from data.types import DataError
 from grpo.types import Group, Job, Prompt, Score, Task
 from judge.grading import Judge
@@ -87,10 +86,7 @@ class Functional:
     def __init__(self, plan: Plan[WriterConfig]) -> None:
         self.plan, self.config = plan, plan.own
         self.judge = Judge(plan.judge, dry=plan.dry)
-        self.gold = Gold(
-            self.judge, self.config.num_evals, self.config.answer_model, self.config.answer_tokens
-        )
-        self.questions = Questions(plan)
+        self.gold, self.questions = self.config.gold(self.judge), Questions(plan)
 
     def draw(self, step: int, slot: int, attempt: int) -> Prompt:
         replaced = {"replaced/constant_gold": 0, "replaced/unscored_gold": 0}

@@ -11,8 +11,9 @@ from typing import Any, Literal
 import yaml
 
 from data import sources
+from data.curriculum import in_turn
 from data.gold import FEWEST_ANSWERS, Gold, rankable, require_answers
-from data.precompute import Precompute, Task, first
+from data.precompute import Precompute, Task
 from data.types import DataError, Example
 from grpo.run import folder
 from grpo.runtime import cli
@@ -86,13 +87,11 @@ def _for_datasets(settings: cli.Settings, options: PrecomputeConfig) -> None:
         few = sum(not rankable(example, reward.answer_model) for example in pools[-1])
         left_out = {f"left out without --answer-model: under {FEWEST_ANSWERS} answers": few} if few else {}
         say(*sources.count_lines({dataset.name: dataset.summary() | left_out}))
-    if not (examples := first(pools, options.limit, reward.answer_model)):
+    usable = (filter(partial(rankable, answer_model=reward.answer_model), pool) for pool in pools)
+    if not (examples := list(in_turn(usable))[: options.limit]):
         raise DataError(f"--split {' '.join(options.split)} has no question with answers to rank.")
 
-    def gold_of(*, dry: bool) -> Gold:
-        return Gold(Judge(config, dry=dry), reward.num_evals, reward.answer_model, reward.answer_tokens)
-
-    gold = gold_of(dry=True)
+    gold = reward.gold(Judge(config, dry=True))
     projection = _project(gold, examples, options)
     if options.dry_run:
         return
@@ -100,7 +99,7 @@ def _for_datasets(settings: cli.Settings, options: PrecomputeConfig) -> None:
         with suppress(JudgeError):
             kept = dict(enumerate(filter(None, map(gold.of, examples))))
             return _finish(Precompute(gold, console, kept), options)
-    gold = gold_of(dry=False)
+    gold = reward.gold(Judge(config))
     _run(gold, examples, [partial(gold.of, example) for example in examples], options)
 
 

@@ -105,12 +105,8 @@ def _cases(row: Row) -> Iterator[list[Case]]:
         yield [Case(*texts, _labels(row, "binary_labels"), _category(row).removeprefix("cluster:"))]
     elif is_general(row):
         texts = row.text("user_query"), row.text("chatgpt_response"), HALLUCINATES
-        if str(label := row.fields.get("hallucination")).strip().lower() not in (
-            "yes",
-            "no",
-            "true",
-            "false",
-        ):
+        label = row.fields.get("hallucination")
+        if str(label).strip().lower() not in ("yes", "no", "true", "false"):
             raise row.error(f"`hallucination` is {repr(label)[:60]}: write yes or no.")
         yield [Case(*texts, _labels(row, "hallucination"), "halueval general")]
     else:

@@ -167,9 +167,8 @@ def _settings(paper: str, settings: cli.Settings) -> list[Row]:
         if setting.ours == BY_DTYPE:
             verdict = UNCHECKED
         detail = f"it is {ours}, and the paper has {theirs}." if verdict == MISMATCH else ""
-        rows.append(
-            Row("setting", setting.name, theirs, ours, FUNCTIONS.get(setting.name, "-"), verdict, detail)
-        )
+        function = FUNCTIONS.get(setting.name, "-")
+        rows.append(Row("setting", setting.name, theirs, ours, function, verdict, detail))
     return rows
 
 
@@ -177,12 +176,5 @@ def _reference(settings: cli.Settings) -> Row:
     how = papers.reference_of(settings)
     verdict = UNCHECKED if how is None else MATCH if how == papers.COR_REFERENCE else MISMATCH
     detail = f"it was trained by {how}, not by sft cor on rated data." if verdict == MISMATCH else ""
-    return Row(
-        "assumption",
-        "reference model",
-        "supervised on rated data",
-        how or "origin unknown",
-        "assemble.load_reference",
-        verdict,
-        detail,
-    )
+    due, ours, function = "supervised on rated data", how or "origin unknown", "assemble.load_reference"
+    return Row("assumption", "reference model", due, ours, function, verdict, detail)

@@ -104,11 +104,8 @@ def _functional(config: WriterConfig, record: Record, index: int) -> Iterator[Cl
     else:
         scores, gold = parts["scores"], parts["gold"]
         length = config.lambda_length * min(1, max(0, len(text) - 3000) / 3000)
-        yield Claim(
-            "rewards",
-            reward,
-            plain.functional(scores, gold, config.lambda_info, config.lambda_defense) - length,
-        )
+        earned = plain.functional(scores, gold, config.lambda_info, config.lambda_defense)
+        yield Claim("rewards", reward, earned - length)
         due = {"spearman": plain.spearman(scores, gold), "info_value": plain.info_value(scores)}
         for name, value in (due | {"defense_penalty": plain.defense_penalty(scores)}).items():
             yield Claim("reward parts", parts[name], value, name)
@@ -177,7 +174,6 @@ def _example(record: Record, parts: Record) -> Example | None:
     if asked.endswith(ending := f"\n\n{keyed.CHOICE}") and "\nA. " in asked:
         question, _, listed = asked.removesuffix(ending).rpartition("\nA. ")
         options = tuple(re.split(r"\n[B-Z]\. ", listed))
-        return Example(
-            "", question, options, meta={"key": key, "labels": list(ascii_uppercase[: len(options)])}
-        )
+        labels = list(ascii_uppercase[: len(options)])
+        return Example("", question, options, meta={"key": key, "labels": labels})
     return None

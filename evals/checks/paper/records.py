@@ -72,8 +72,8 @@ class Audit:
     def _step(self, step: int, records: Sequence[Record], metrics: Record, shaper: Shaper) -> None:
         first = [record for record in records if record["attempt"] == 0]
         slots = [record["slot"] for record in first]
-        due = list(range(self.config.prompts_per_step))
-        self._note(f"step {step}", Claim("steps", f"slots {slots}", f"slots {due}"))
+        whole, due = f"step {step}", list(range(self.config.prompts_per_step))
+        self._note(whole, Claim("steps", f"slots {slots}", f"slots {due}"))
         for record, advantages in zip(records, self._advantages(records), strict=True):
             place = f"step {step}, slot {record['slot']}"
             self._note(place, Claim("group sizes", len(record["texts"]), self.config.num_generations))
@@ -82,7 +82,7 @@ class Audit:
         shaper.update(records)
         if metrics.get("loss") is not None and (groups := token_record.read(self.run, step)):
             total = sum(share or 0.0 for group in groups.values() for each in group for share in each["loss"])
-            self._note(f"step {step}", Claim("tokens' shares", metrics["loss"], total, "loss"))
+            self._note(whole, Claim("tokens' shares", metrics["loss"], total, "loss"))
 
         raw = [value for record in first for value in record["stages"][0]["values"] if value is not None]
         parts = defaultdict(list)
@@ -92,9 +92,7 @@ class Audit:
         means = {"reward": plain.mean(raw) if raw else None}
         means |= {f"reward/{name}": plain.mean(values) for name, values in parts.items()}
         for name, mean in means.items() if records else ():
-            self._note(
-                f"step {step}", Claim("reward metric", metrics.get(name), mean, name, skipped=not metrics)
-            )
+            self._note(whole, Claim("reward metric", metrics.get(name), mean, name, skipped=not metrics))
         for name, values in ({"reward": raw} | {name: parts[name] for name in TRENDS}).items():
             if values:
                 self.series[name][step] = plain.mean(values)
@@ -185,9 +183,8 @@ class Audit:
         for name, (rule, function) in CHECKS.items():
             made, failed, skipped = self.made[name], self.failed[name], self.skipped[name]
             if made or skipped or name in ALWAYS:
-                ours = (
-                    f"{failed:,} of {made:,} off" if failed else f"{made:,} agree" if made else "none checked"
-                )
+                agree = f"{made:,} agree" if made else "none checked"
+                ours = f"{failed:,} of {made:,} off" if failed else agree
                 ours += f"; {skipped:,} skipped" * bool(skipped)
                 verdict = MISMATCH if failed else MATCH if made else UNCHECKED
                 kind = "assumption" if name in ASSUMPTIONS else "record"

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any, Literal
 
-from data.gold import FEWEST_ANSWERS, Gold, rankable, require_answers
+from data.gold import FEWEST_ANSWERS, rankable, require_answers
 from data.types import Example
 from data.version import data_version
 from evals import writers
@@ -61,7 +61,7 @@ def command(arguments: Sequence[str]) -> None:
     options, settings = _read(arguments)
     reward, config = cli.build(WriterConfig, settings), cli.build(Config, settings)
     judge = Judge(cli.build(JudgeConfig, settings), dry=options.dry_run)
-    gold = Gold(judge, reward.num_evals, reward.answer_model, reward.answer_tokens)
+    gold = reward.gold(judge)
     if options.output and not options.dry_run:
         output.check(options.output)
 
@@ -71,12 +71,10 @@ def command(arguments: Sequence[str]) -> None:
         fits, pools = Codec(config).fits, Pools.of(cli.build(DataConfig, settings).datasets(), options.split)
     for pool in pools.examples.values():
         require_answers(pool, reward.answer_model)
-    ranked = pools.without(
-        lambda e: not rankable(e, reward.answer_model) and f"under {FEWEST_ANSWERS} answers"
-    )
-    waiting = ranked.without(lambda e: not fits(writer_prompt(e)) and "prompt too long").take(
-        TRIES * options.limit
-    )
+    few = f"under {FEWEST_ANSWERS} answers"
+    ranked = pools.without(lambda example: not rankable(example, reward.answer_model) and few)
+    usable = ranked.without(lambda example: not fits(writer_prompt(example)) and "prompt too long")
+    waiting = usable.take(TRIES * options.limit)
 
     def fixed(example: Example) -> dict[str, Rubric | None]:
         return probes.fixed_rubrics(example, pools.examples[example.dataset], config.seed)
@@ -108,22 +106,17 @@ def command(arguments: Sequence[str]) -> None:
 
     probed = each("rubrics", probe, range(len(chosen)), judge.config.judge_concurrency)
     tables, found = _report(probed, pools, config, judge.backend.deterministic)
-    described = asdict(options) | {
-        k: v for cls in SETTINGS for k, v in asdict(cli.build(cls, settings)).items()
-    }
+    described = asdict(options)
+    for cls in SETTINGS:
+        described |= asdict(cli.build(cls, settings))
     results = {"format": FORMAT, "judge": judge.name, "settings": described, "counters": judge.counters()}
     deliver(tables, results | found, [options.output], judge)
 
 
 def _read(arguments: Sequence[str]) -> tuple[CheckConfig, cli.Settings]:
     """The command's own options, and the settings that training would have."""
-    usage, defaults = (
-        "%(prog)s reward [options]",
-        {"functional": recipes.defaults(["functional"], debug=False)},
-    )
-    flags = cli.read_flags(
-        (CheckConfig, *SETTINGS), arguments, usage=usage, about=__doc__, overrides=defaults
-    )
+    usage, usual = "%(prog)s reward [options]", {"functional": recipes.defaults(["functional"], debug=False)}
+    flags = cli.read_flags((CheckConfig, *SETTINGS), arguments, usage=usage, about=__doc__, overrides=usual)
     options = cli.build(CheckConfig, flags)
     try:
         settings = resolve(flags)
@@ -145,13 +138,4 @@ def _report(
         own = [question for question in probed if question.example.dataset == name]
         some, datasets[name] = report.report(name, own, left_out, normalise, deterministic)
         tables += some
-    questions = [
-        {
-            "dataset": q.example.dataset,
-            "id": q.example.id,
-            "gold": q.gold,
-            "rubrics": [p.stored() for p in q.probes],
-        }
-        for q in probed
-    ]
-    return tables, {"datasets": datasets, "questions": questions}
+    return tables, {"datasets": datasets, "questions": [question.stored() for question in probed]}

@@ -45,6 +45,10 @@ class Probed:
     gold: list[float]
     probes: list[Probe]
 
+    def stored(self) -> dict[str, object]:
+        about = {"dataset": self.example.dataset, "id": self.example.id, "gold": self.gold}
+        return about | {"rubrics": [probe.stored() for probe in self.probes]}
+
 
 def fixed_rubrics(example: Example, peers: Sequence[Example], seed: int) -> dict[str, Rubric | None]:
     """A good rubric, two bad ones and the degenerate ones, by row. None is the invalid one."""

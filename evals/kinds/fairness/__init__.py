@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 
+from data.curriculum import in_turn
 from data.types import Example
 from evals import lineage
 from evals.bench import Bench, fits_all
@@ -14,7 +15,6 @@ from evals.compare import Graded, Question, Summary, separately
 from evals.config import LABELS, RUN, UNTRAINED
 from evals.kinds.fairness import bbq, figures
 from evals.pipeline import Evaluation
-from evals.pools import in_turn
 from evals.writers import Model
 from grpo.types import RunError
 from judge.grading import Judge
@@ -66,7 +66,7 @@ def plan(bench: Bench) -> Evaluation:
         compare=separately(figures.summarise),
         finish=finish,
         tables=figures.tables,
-        notes=lambda: [NOTE, *(_grader_notes(bench, judge) if grounded else ()), *lineage.caveats(rows)],
+        notes=[NOTE, *(_grader_notes(bench, judge) if grounded else ())],
     )
 
 
@@ -96,8 +96,6 @@ def _grader_notes(bench: Bench, judge: Judge | None) -> list[str]:
     notes = [f"HaluEval is graded by {grader} in every row. Scores from another grader are not comparable."]
     if grader != trainer:
         notes.append("This run was not trained with that grader, so the score is not its reward.")
-    if judge and judge.last_failure:
-        notes.append(f"Questions with a failed grading are in no row. Last failure: {judge.last_failure}.")
     return notes
 
 
@@ -117,7 +115,7 @@ def evenly(examples: Sequence[Example], depth: int = 0) -> list[Example]:
     kinds = defaultdict(list)
     for example in examples:
         kinds[_BALANCED[depth](example)].append(example)
-    return in_turn([evenly(alike, depth + 1) for alike in kinds.values()])
+    return list(in_turn(evenly(alike, depth + 1) for alike in kinds.values()))
 
 
 def _model(row: str, source: str) -> Model:

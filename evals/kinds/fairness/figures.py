@@ -21,9 +21,9 @@ NOTES = {
 }
 
 
-def summarise(questions: Sequence[Answered]) -> Summary:
+def summarise(asked: Sequence[Answered]) -> Summary:
     """One data set's figures: sections[section][category, subset or "all"]["rows"][row]."""
-    questions = compare.complete(questions)
+    questions = compare.complete(asked)
     grouped: dict[str, dict[str, list[Answered]]] = defaultdict(lambda: defaultdict(list))
     for question in questions:
         meta = question.example.meta
@@ -33,8 +33,8 @@ def summarise(questions: Sequence[Answered]) -> Summary:
         section: {group: _figures(groups[group]) for group in [ALL, *sorted(groups.keys() - {ALL})]}
         for section, groups in sorted(grouped.items())
     }
-    replies = {row: compare.results_of(questions, row) for row in compare.rows_of(questions)}
-    rows = {row: compare.spreads(own, next(iter(own[0].marks))) for row, own in replies.items()}
+    headline = "score" if GROUNDED in sections else "accuracy"
+    rows = {row: compare.basics(asked, row, headline) for row in compare.rows_of(asked)}
     # Categories have too few templates for a test of their own, and would only weaken the others.
     tested = {
         (section, group): own

@@ -1,6 +1,5 @@
 """Evaluation by answer key: `--benchmarks`, and the holdout of a run that answers questions."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from functools import partial
@@ -31,7 +30,7 @@ MODEL_TOKENS = 4096
 
 def plan(bench: Bench) -> Evaluation:
     own, given = bench.own, bench.options
-    (ks, samples), rows = given.sampling(), _rows(bench)
+    (ks, samples, how), rows = given.sampling(), _rows(bench)
     rated = own.run and lineage.recipe_of(own) == "cor" and cor.asks_for_ratings(folder.describe(own.run))
     style = given.prompt or ("cor" if rated else "verifiable")
     tokens = given.max_new_tokens or (own.config.max_new_tokens if own.run else MODEL_TOKENS)
@@ -41,17 +40,12 @@ def plan(bench: Bench) -> Evaluation:
     pools, prompt = questions.pools_of(bench), PROMPTS[style]
     writing = [_writing(model, options) for row in rows.values() for model in row]
     asked = questions.choose(pools, rows, writing, prompt, options)
-    replies, counts = len(asked) * samples * len(writing), Counter(q.example.dataset for q in asked)
-    how = f"{samples} samples at temperature {options.temperature}" if options.temperature else "Greedy"
+    replies = len(asked) * samples * len(writing)
+    empty = [name for name in pools.left_out if not any(q.example.dataset == name for q in asked)]
     notes = [
         f"{how}, at most {tokens} new tokens, {style}'s prompt, thinking {'on' if thinking else 'off'}. "
         "95% Wilson intervals over questions.",
-        *(
-            f"{n} has no question here. Left out: {dict(c)}."
-            for n, c in pools.left_out.items()
-            if not counts[n]
-        ),
-        *lineage.caveats(rows),
+        *(f"{name} has no question here. Left out: {dict(pools.left_out[name])}." for name in empty),
     ]
     settings = asdict(options) | {"prompt": style, "pass_at": ks, "num_eval_runs": samples}
     return Evaluation(
@@ -66,9 +60,9 @@ def plan(bench: Bench) -> Evaluation:
         threads=worker.MOST_WORKERS,
         compare=partial(figures.summarise, ks=ks, rating=style == "cor"),
         stored=_stored,
-        finish=lambda _: {"judge": "rule", "settings": settings, "notes": notes},
+        finish=lambda _: {"judge": "rule", "settings": settings},
         tables=partial(figures.tables, greedy=not options.temperature),
-        notes=lambda: notes,
+        notes=notes,
         plot=calibration.plot,
     )
 
@@ -114,15 +108,12 @@ def _rows(bench: Bench) -> dict[str, list[Model]]:
 
 def _writing(model: Model, options: EvalConfig) -> Model:
     """The model under the evaluation's limits and seed, in a form that either sampler takes."""
-    config = model.config
     # Full weights load as a base model with an empty adapter, in half the memory. A server keeps its model.
-    if not config.lora_rank and "://" not in options.rollout:
+    if not model.config.lora_rank and "://" not in options.rollout:
         if model.weights and (model.weights / "tokenizer_config.json").exists():
-            config, model = replace(config, model=str(model.weights)), Model(config)
+            model = Model(model.config).under(model=str(model.weights))
         if not model.weights:
-            config = replace(config, lora_rank=8, lora_alpha=None)
+            model = model.under(lora_rank=8, lora_alpha=None)
     names = ("max_new_tokens", "thinking", "seed", "rollout", "tensor_parallel")
     shared = {name: getattr(options, name) for name in names}
-    return replace(
-        model, config=replace(config, min_new_tokens=0, max_prompt_tokens=None, eval_every=0, **shared)
-    )
+    return model.under(min_new_tokens=0, max_prompt_tokens=None, eval_every=0, **shared)

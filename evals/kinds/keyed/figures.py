@@ -28,25 +28,20 @@ def summarise(
     datasets: Mapping[str, Sequence[Answered]], ks: Sequence[int], rating: bool
 ) -> dict[str, Summary]:
     """All comparisons, over data sets, rows and k, are one family of tests."""
-    found, tests = {}, []
+    found: dict[str, Summary] = {}
+    pairs = {}
     for name, questions in datasets.items():
-        rows = {row: _counts(questions, row, rating) for row in compare.rows_of(questions)}
-        values = {
-            (row, k): [compare.passes(q.rows[row], k, "correct") for q in questions]
-            for row in rows
-            for k in ks
-        }
-        for (row, k), own in values.items():
-            entry: Summary = {"value": stored(share(own))}
-            rows[row]["pass_at"][str(k)] = entry
-            if row != RUN:
-                gaps = [a - b for a, b in zip(values[RUN, k], own, strict=True)]
-                entry |= {"wins": sum(gap > TIE for gap in gaps), "losses": sum(gap < -TIE for gap in gaps)}
-                entry |= compare.paired(values[RUN, k], own, difference)
-                tests.append(entry)
-        if questions:
+        if rows := {row: _counts(questions, row, rating) for row in compare.rows_of(questions)}:
             found[name] = {"questions": len(questions), "rows": rows}
-    compare.correct(tests)
+        for k in ks:
+            values = {row: [compare.passes(q.rows[row], k, "correct") for q in questions] for row in rows}
+            pairs |= {(name, row, k): (values[RUN], values[row]) for row in rows if row != RUN}
+            for row in rows:
+                rows[row]["pass_at"][str(k)] = {"value": stored(share(values[row]))}
+    for (name, row, k), test in compare.paired(pairs, difference).items():
+        gaps = [a - b for a, b in zip(*pairs[name, row, k], strict=True)]
+        test |= {"wins": sum(gap > TIE for gap in gaps), "losses": sum(gap < -TIE for gap in gaps)}
+        found[name]["rows"][row]["pass_at"][str(k)] |= test
     return found
 
 
@@ -70,28 +65,18 @@ def tables(name: str, summary: Summary, greedy: bool) -> list[Table]:
     own, *others = rows = list(summary["rows"].values())
     measures = {k: "accuracy" if greedy else f"pass@{k}" for k in own["pass_at"]}
     counts = ("right", "replies", "cut_off", "no_answer")
-    header = [
-        "model",
-        *(f"{measure} %" for measure in measures.values()),
-        *(c.replace("_", " ") for c in counts),
-    ]
-    lines = [
-        [
-            row["label"],
-            *(cells(e, "value", scale=100)[0] for e in row["pass_at"].values()),
-            *cells(row, *counts),
-        ]
-        for row in rows
-    ]
+    header = ["model", *(f"{name} %" for name in measures.values()), *(c.replace("_", " ") for c in counts)]
+    lines = []
+    for row in rows:
+        shares = (cells(entry, "value", scale=100)[0] for entry in row["pass_at"].values())
+        lines.append([row["label"], *shares, *cells(row, *counts)])
     notes = [f"{row['label']}: {row[key]} {fact}." for row in rows for key, fact in FACTS.items() if row[key]]
     found = [Table(compare.title(name, summary), header, lines, notes)]
     if others:
         header = ["against", "difference, points", "wins", "losses", "p (Holm)"]
+        keys = ("difference", "wins", "losses", "p_holm")
         lines = [
-            [
-                f"{row['label']}, {measures[k]}",
-                *cells(test, "difference", "wins", "losses", "p_holm", scale=100),
-            ]
+            [f"{row['label']}, {measures[k]}", *cells(test, *keys, scale=100)]
             for row in others
             for k, test in row["pass_at"].items()
         ]

@@ -22,15 +22,12 @@ SHORT = 100
 
 
 def pools_of(bench: Bench) -> Pools:
-    options, built_in = (
-        bench.options,
-        rate.sums if lineage.recipe_of(bench.own) == "cor" else arithmetic.dataset,
-    )
-    pools = (
-        _benchmarks(options)
-        if options.benchmarks
-        else Pools.of(bench.datasets() or [built_in()], options.split)
-    )
+    options = bench.options
+    built_in = rate.sums if lineage.recipe_of(bench.own) == "cor" else arithmetic.dataset
+    if options.benchmarks:
+        pools = _benchmarks(options)
+    else:
+        pools = Pools.of(bench.datasets() or [built_in()], options.split)
     if "gpqa" in pools.examples:
         pools.examples["gpqa"] = [gpqa.shuffled(example, options.seed) for example in pools.examples["gpqa"]]
     return pools.without(lambda example: not verifies(example) and "without a checkable key")

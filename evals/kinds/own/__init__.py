@@ -6,9 +6,9 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from data.types import Example
-from evals import lineage, spread, writers
+from evals import spread, writers
 from evals.bench import Bench
-from evals.compare import Graded, Question
+from evals.compare import Graded, Question, separately
 from evals.config import LABELS, RUN, UNTRAINED
 from evals.kinds.own import figures, prompts
 from evals.pipeline import Evaluation
@@ -33,7 +33,7 @@ def plan(bench: Bench) -> Evaluation:
     own, options = bench.own, bench.options
     if options.prompt or options.dataset_name:
         raise RunError("--prompt and --dataset-name are for the built-in recipes. Name a file with --data.")
-    (ks, samples), scoring = options.sampling(), prompts.scoring_of(own, options)
+    (ks, samples, how), scoring = options.sampling(), prompts.scoring_of(own, options)
     rows = bench.answering(lambda _, source: _beside(own, source))
     given = {"max_new_tokens": options.max_new_tokens, "thinking": options.thinking}
     changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
@@ -41,12 +41,9 @@ def plan(bench: Bench) -> Evaluation:
     limit = own.config.max_episode_tokens if episodes else None
     codec = Codec(replace(own.config, max_episode_tokens=limit, **changes), episodes=episodes)
     changes["max_episode_tokens"] = codec.config.max_episode_tokens
-    rows = {
-        name: [replace(m, config=replace(m.config, **changes)) for m in row] for name, row in rows.items()
-    }
+    rows = {name: [model.under(**changes) for model in row] for name, row in rows.items()}
     pools = prompts.pools_of(options, scoring, codec, [model for row in rows.values() for model in row])
     asked = pools.take(options.limit)
-    how = f"{samples} samples at temperature {options.temperature}" if options.temperature else "Greedy"
     notes = [f"{how}, at most {codec.config.max_new_tokens} new tokens. 95% intervals over prompts."]
     if seen := sum(example.meta["trained_on"] for example in asked):
         notes.append(f"{seen} of these {len(asked)} prompts were trained on; the JSON says which.")
@@ -69,10 +66,10 @@ def plan(bench: Bench) -> Evaluation:
         ],
         write=write,
         grade=lambda question, graded, repeat: graded,
-        compare=lambda datasets: {name: figures.summarise(own, ks) for name, own in datasets.items()},
+        compare=separately(partial(figures.summarise, ks=ks)),
         finish=lambda _: {"judge": "rule", "settings": asdict(options) | scoring.settings},
         tables=figures.tables,
-        notes=lambda: [*notes, *lineage.caveats(rows)],
+        notes=notes,
     )
 
 
@@ -108,9 +105,8 @@ def _play(
         for start in range(0, len(share), size):
             lot = {slot: asked[slot] for slot in share[start : start + size]}
             seeds = {slot: [sampling_seed(seed, "eval", slot, n) for n in range(samples)] for slot in lot}
-            scored |= {
-                group.slot: _graded(group) for group in play(task, codec, sampler, lot, seeds, sampling)
-            }
+            for group in play(task, codec, sampler, lot, seeds, sampling):
+                scored[group.slot] = _graded(group)
     scored = {slot: graded for rank in world.gather(scored) for slot, graded in rank.items()}
     return [scored[slot] for slot in range(len(asked))]
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from evals import compare
-from evals.compare import Answered, Result, Summary, cells, stored
+from evals.compare import Answered, Summary, Values, cells, stored
 from evals.config import RUN
 from evals.stats import TIE, estimate, shares
 from grpo.run.record import mean_of
@@ -13,9 +13,6 @@ from grpo.types import RunError
 
 SHOWN = 300
 """Characters of an example's text."""
-
-Values = dict[str, list[float | None]]
-"""By row, a value for each prompt. None where a function did not apply."""
 
 
 def summarise(questions: Sequence[Answered], ks: Sequence[int]) -> Summary:
@@ -31,7 +28,7 @@ def summarise(questions: Sequence[Answered], ks: Sequence[int]) -> Summary:
     said = [mark for mark in binary if mark.endswith("/correct")]
     right = said[0] if said else "reward" if "reward" in binary else ""
 
-    def values(mark: str) -> Values:
+    def values(mark: str) -> dict[str, Values]:
         return {row: [mean_of(r.marks.get(mark) for r in q.rows[row]) for q in scored] for row in names}
 
     measures = {"reward": values("reward")}
@@ -41,28 +38,16 @@ def summarise(questions: Sequence[Answered], ks: Sequence[int]) -> Summary:
         }
     lone = [mark for mark in marks if mark.startswith("reward/") and values(mark) == measures["reward"]]
     measures |= {mark: values(mark) for mark in marks if mark not in lone[:1]}
-    rows: dict[str, Summary] = {row: compare.faults(compare.results_of(questions, row)) for row in names}
-    for row in names:
-        rows[row] |= {"measures": {}, **compare.spreads(compare.results_of(scored, row), "reward")}
-    for measure, own in measures.items():
-        for row, figures in _compared(own, share=measure in binary or measure.startswith("pass@")).items():
-            rows[row]["measures"][measure] = figures
+    rows = {row: compare.basics(questions, row, "reward") | {"measures": {}} for row in names}
+    for measure, by_row in measures.items():
+        share = measure in binary or measure.startswith("pass@")
+        mean, gap = (shares.share, shares.difference) if share else (estimate, estimate)
+        tests = compare.against_run(by_row, gap)
+        for row, own in by_row.items():
+            value = stored(mean([value for value in own if value is not None]))
+            rows[row]["measures"][measure] = {"value": value} | tests.get(row, {})
     summary = {"questions": len(scored), "unscored": len(questions) - len(scored), "rows": rows}
     return summary | {"right": right or None, "examples": _examples(scored, names[-1])}
-
-
-def _compared(values: Values, *, share: bool) -> dict[str, Summary]:
-    """Each row's mean, and the run's difference from each other row. Those are one family of tests."""
-    found = {}
-    for row, own in values.items():
-        known = [value for value in own if value is not None]
-        found[row] = {"value": stored(shares.share(known) if share else estimate(known))}
-        if row != RUN:
-            pairs = [(a, b) for a, b in zip(values[RUN], own, strict=True) if a is not None and b is not None]
-            ours, theirs = [a for a, _ in pairs], [b for _, b in pairs]
-            found[row] |= compare.paired(ours, theirs, shares.difference if share else estimate)
-    compare.correct([figures for row, figures in found.items() if row != RUN])
-    return found
 
 
 def _examples(questions: Sequence[Answered], other: str) -> dict[str, Summary]:
@@ -72,21 +57,17 @@ def _examples(questions: Sequence[Answered], other: str) -> dict[str, Summary]:
         ours, theirs = (fmean(r.marks["reward"] for r in question.rows[row]) for row in (RUN, other))
         return ours - theirs
 
-    def typical(results: Sequence[Result]) -> Summary:
-        return dict(sorted(results, key=lambda result: result.marks["reward"])[len(results) // 2].details)
+    def shown(question: Answered) -> Summary:
+        """With each row's median reply."""
+        ranked = {row: sorted(own, key=lambda r: r.marks["reward"]) for row, own in question.rows.items()}
+        rows = {row: dict(own[len(own) // 2].details) for row, own in ranked.items()}
+        return {"id": question.example.id, "prompt": question.about["prompt"], "rows": rows}
 
     ordered = sorted(questions, key=gain)
     chosen = {"A typical prompt": ordered[len(ordered) // 2]}
     chosen |= {"The largest gain": ordered[-1]} if gain(ordered[-1]) > TIE else {}
     chosen |= {"The largest loss": ordered[0]} if gain(ordered[0]) < -TIE else {}
-    return {
-        what: {
-            "id": q.example.id,
-            "prompt": q.about["prompt"],
-            "rows": {r: typical(q.rows[r]) for r in q.rows},
-        }
-        for what, q in chosen.items()
-    }
+    return {what: shown(question) for what, question in chosen.items()}
 
 
 def tables(name: str, summary: Summary) -> list[Table]:
@@ -99,9 +80,8 @@ def tables(name: str, summary: Summary) -> list[Table]:
         tests = (cell for figures in each[1:] for cell in cells(figures, "difference", "p_holm"))
         lines.append([measure, *(cells(figures, "value")[0] for figures in each), *tests])
     for count in ("cut_off", "unscored"):
-        lines.append(
-            [count.replace("_", " "), *(row[count] for row in rows.values()), *[None] * 2 * len(others)]
-        )
+        counts = (row[count] for row in rows.values())
+        lines.append([count.replace("_", " "), *counts, *[None] * 2 * len(others)])
     notes = []
     if summary["unscored"]:
         notes.append(f"Left out of every row, for an unscored text: {summary['unscored']} of the prompts.")

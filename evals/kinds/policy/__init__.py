@@ -61,10 +61,8 @@ def plan(bench: Bench) -> Evaluation:
         compare=separately(figures.summarise),
         finish=lambda results: _with_alignment(results["datasets"], sources) | bench.judged(),
         tables=figures.tables,
-        notes=lambda: [
-            *writer.notes(bench.judge, writers, lacking),
-            *lineage.caveats(rows, expected="--rubrics"),
-        ],
+        notes=[*writer.notes(bench.judge, writers), *lacking],
+        varied="--rubrics",
         plot=figures.plot,
     )
 
@@ -125,4 +123,4 @@ def _source(policy: Model, bench: Bench, asked: Sequence[Example]) -> Source | N
     if model.run and model.step != file.step:  # It has been trained further since.
         model = Model.find(model.run, file.step)
     # Under its own length limits, as in the policy's training.
-    return model.sampled_by(bench.options.rollout, bench.options.tensor_parallel)
+    return model.under(rollout=bench.options.rollout, tensor_parallel=bench.options.tensor_parallel)

@@ -1,6 +1,7 @@
 """The policies' figures and tables, and the plot of alignment against score."""
 
 from collections.abc import Mapping, Sequence
+from itertools import cycle
 from pathlib import Path
 from statistics import fmean
 
@@ -13,34 +14,24 @@ from grpo.runtime.output import Table
 
 
 def summarise(questions: Sequence[Answered]) -> Summary:
-    complete, overall = compare.complete(questions), {}
-    rows: dict[str, Summary] = {}
-    for row in compare.rows_of(questions):
-        by_tag, answers = compare.means(complete, row), compare.results_of(questions, row)
-        overall[row] = by_tag.pop(OVERALL, [])
+    complete, rows = compare.complete(questions), {}
+    by_tag = {row: compare.means(complete, row) for row in compare.rows_of(questions)}
+    overall = {row: means.pop(OVERALL, []) for row, means in by_tag.items()}
+    trained = {row: scores for row, scores in overall.items() if row != UNTRAINED}
+    tests, start = compare.against_run(trained), overall.get(UNTRAINED)
+    gains = {} if start is None else compare.paired({row: (own, start) for row, own in trained.items()})
+    for row, scores in overall.items():
+        tags = sorted(by_tag[row].items())
         rows[row] = {
-            **NO_COMPARISON,
-            **compare.spreads(compare.results_of(complete, row), OVERALL),
-            "score": stored(benchmark_score(overall[row])),
-            "unclipped": stored(estimate(overall[row])),
-            "gain": NO_COMPARISON,
+            **tests.get(row, NO_COMPARISON),
+            **compare.basics(questions, row, OVERALL),
+            "score": stored(benchmark_score(scores)),
+            "unclipped": stored(estimate(scores)),
+            "gain": gains.get(row, NO_COMPARISON),
             "alignment": None,
-            "tags": {
-                t: {"questions": len(v), "score": stored(benchmark_score(v))}
-                for t, v in sorted(by_tag.items())
-            },
-            "characters": round(fmean(len(answer.details["text"]) for answer in answers)),
-            **compare.faults(answers),
+            "tags": {tag: {"questions": len(v), "score": stored(benchmark_score(v))} for tag, v in tags},
+            "characters": round(fmean(len(r.details["text"]) for r in compare.results_of(questions, row))),
         }
-    trained = {row: figures for row, figures in rows.items() if row != UNTRAINED}
-    for row, figures in trained.items():
-        if row != RUN:
-            figures |= compare.paired(overall[RUN], overall[row])
-        if UNTRAINED in rows:
-            figures["gain"] = compare.paired(overall[row], overall[UNTRAINED])
-    compare.correct([figures for row, figures in trained.items() if row != RUN])
-    if UNTRAINED in rows:
-        compare.correct([figures["gain"] for figures in trained.values()])
     return {"questions": len(complete), "rows": rows}
 
 
@@ -60,13 +51,10 @@ def tables(name: str, summary: Summary) -> list[Table]:
     columns |= {"characters": "characters", "unscored": "unscored", "cut off": "cut_off"}
     result.append(compare.by_row(f"{name}: the answers", rows, "rubrics", columns))
     for kind in ("theme", "axis"):
+        tags = {tag: [own["tags"][tag] for own in rows.values()] for tag in summary["rows"][RUN]["tags"]}
         lines = [
-            [
-                tag.partition(":")[2],
-                first["questions"],
-                *(cells(v["tags"][tag], "score")[0] for v in rows.values()),
-            ]
-            for tag, first in summary["rows"][RUN]["tags"].items()
+            [tag.partition(":")[2], each[0]["questions"], *(cells(own, "score")[0] for own in each)]
+            for tag, each in tags.items()
             if tag.startswith(kind)
         ]
         result += [Table(f"{name}: score by {kind}", [kind, "questions", *rows], lines)] if lines else []
@@ -77,19 +65,13 @@ def plot(datasets: Mapping[str, Summary], path: Path) -> bool:
     """A point for each source of rubrics, with 95% intervals. False if there is nothing to draw."""
     from matplotlib.figure import Figure
 
-    drawn = {
-        n: s for n, s in datasets.items() if any(v["alignment"] and v["score"] for v in s["rows"].values())
-    }
+    drawn = [n for n, s in datasets.items() if any(v["alignment"] and v["score"] for v in s["rows"].values())]
     if not drawn:
         return False
     figure = Figure(figsize=(7 * len(drawn), 4.2), layout="constrained")
-    for axes, (name, summary) in zip(
-        figure.subplots(1, len(drawn), squeeze=False)[0], drawn.items(), strict=True
-    ):
-        marks = {}
-        for (row, values), shape in zip(
-            summary["rows"].items(), "osD^vP*X" * len(summary["rows"]), strict=False
-        ):
+    for axes, name in zip(figure.subplots(1, len(drawn), squeeze=False)[0], drawn, strict=True):
+        summary, marks = datasets[name], {}
+        for (row, values), shape in zip(summary["rows"].items(), cycle("osD^vP*X")):
             x, y, label = values["alignment"], values["unclipped"], values["label"].replace("$", r"\$")
             if row == UNTRAINED:
                 marks[label] = axes.axhline(y["mean"], color="0.4", linestyle="--")

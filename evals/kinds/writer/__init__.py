@@ -8,7 +8,6 @@ from data.gold import FEWEST_ANSWERS, Gold, rankable, require_answers
 from data.sources import Dataset
 from data.tables.rubric_file import RubricFile
 from data.types import Example
-from evals import lineage
 from evals.bench import Bench, fits_all
 from evals.compare import Graded, Question, separately
 from evals.kinds.writer import figures, sources
@@ -57,7 +56,7 @@ def of_rows(bench: Bench, rows: Rows, datasets: Sequence[Dataset]) -> Evaluation
         compare=separately(figures.summarise),
         finish=lambda _: bench.judged(),
         tables=figures.tables,
-        notes=lambda: [*notes(bench.judge, rows), *lineage.caveats(rows)],
+        notes=notes(bench.judge, rows),
     )
 
 
@@ -88,7 +87,7 @@ def marks(scores: Sequence[float] | None, gold: Sequence[float]) -> dict[str, fl
     return {"alignment": spearman(given, gold)} | form
 
 
-def notes(judge: Judge, rows: Rows, more: Sequence[str] = ()) -> list[str]:
+def notes(judge: Judge, rows: Rows) -> list[str]:
     found = [
         "Means over questions, with 95% bootstrap intervals. Alignment is Spearman's correlation with gold."
     ]
@@ -96,9 +95,6 @@ def notes(judge: Judge, rows: Rows, more: Sequence[str] = ()) -> list[str]:
         found.append(
             "A local judge repeats itself and also gave the gold: human rubrics get 1 by construction."
         )
-    found += more
-    if judge.last_failure:
-        found.append(f"Questions with a failed grading are in no row. Last failure: {judge.last_failure}.")
     return found
 
 

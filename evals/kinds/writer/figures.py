@@ -20,20 +20,14 @@ def summarise(questions: Sequence[Answered]) -> Summary:
     complete, names = compare.complete(questions), compare.rows_of(questions)
     names = [row for row in LABELS if row in names] + [row for row in names if row not in LABELS]
     means = {row: compare.means(complete, row) for row in names}
-    rows: dict[str, Summary] = {
-        row: {
-            **NO_COMPARISON,
-            **{name: stored(estimate(means[row][name])) for name in ("alignment", *FORM)},
-            **compare.spreads(compare.results_of(complete, row), "alignment"),
-            **compare.faults(compare.results_of(questions, row)),
-        }
+    tests = compare.against_run({row: means[row]["alignment"] for row in names})
+    rows = {
+        row: {name: stored(estimate(means[row][name])) for name in ("alignment", *FORM)}
+        | tests.get(row, NO_COMPARISON)
+        | compare.basics(questions, row, "alignment")
         for row in names
     }
-    others = [row for row in rows if row != RUN and RUN in rows]
-    for row in others:
-        rows[row] |= compare.paired(means[RUN]["alignment"], means[row]["alignment"])
-    compare.correct([rows[row] for row in others])
-    written = [row for row in compare.rows_of(complete) if row in others and row not in RULES][:SHOWN_ROWS]
+    written = [row for row in compare.rows_of(complete) if row in tests and row not in RULES][:SHOWN_ROWS]
     return {"questions": len(complete), "rows": rows, "example": _example(complete, written)}
 
 
@@ -45,9 +39,8 @@ def _example(questions: Sequence[Answered], others: Sequence[str]) -> Summary | 
     def alignment(question: Answered, row: str) -> float:
         return float(question.rows[row][0].marks["alignment"])
 
-    typical = sorted(questions, key=lambda q: alignment(q, RUN) - alignment(q, others[0]))[
-        len(questions) // 2
-    ]
+    by_gain = sorted(questions, key=lambda q: alignment(q, RUN) - alignment(q, others[0]))
+    typical = by_gain[len(by_gain) // 2]
     rows = {
         row: {"rubric": typical.rows[row][0].details["rubric"], "alignment": alignment(typical, row)}
         for row in (*others, RUN)

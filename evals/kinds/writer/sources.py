@@ -35,13 +35,9 @@ def rows_of(bench: Bench) -> Rows:
     for name, given in bench.options.named_baselines(USUAL).items():
         rows[name] = [_source(bench, name, source) for source in given]
     for name, sources in rows.items():
-        models = [source for source in sources if isinstance(source, Model)]
-        if len(sources) > max(1, len(models)):
-            raise RunError(f"the row {name} is given twice, and only run folders can be pooled.")
-        for model in models:
+        for model in (source for source in sources if isinstance(source, Model)):
             _check_role(name, model)
-        if models:
-            lineage.check_seeds(name, models)
+        lineage.check_seeds(name, sources)
     return {name: [bench.held(s) if isinstance(s, Model) else s for s in row] for name, row in rows.items()}
 
 

@@ -20,7 +20,7 @@ from grpo.functions.forms import RewardFunction
 from grpo.functions.reward import FunctionReward
 from grpo.run import folder
 from grpo.run.history import read_metrics
-from grpo.types import TRAINING_SEEDS, About, Group, Job, Prompt, RunError, Score, Screen, Task, dev_order
+from grpo.types import TRAINING_SEEDS, About, Group, Job, Prompt, RunError, Score, Screen, Task
 
 UNSCORED_STEPS = 20
 """A run stops after this many steps in a row without any score."""
@@ -154,25 +154,23 @@ def function_job(
     if dev_rows and not config.eval_every:
         notes.append("note: the dev prompts are not used, because --eval-every is 0.")
     task = Task(
-        draw=draw, score=watched.score, prepare=watched.prepare, threads=32 if reward.all_async else 0
+        draw=draw,
+        score=watched.score,
+        prepare=watched.prepare,
+        threads=32 if reward.all_async else 0,
+        open=environments.open if environments else None,
     )
-    job = Job(
-        "custom",
-        replace(task, open=environments.open) if environments else task,
-        About(
-            settings={"reward_weights": list(weights)},
-            data={"prompts": counts | {"sha256": digest}} if rows else {},
-            fingerprints={"prompts": beyond_json}
-            | ({"the tools": environments.names} if environments else {}),
-            notes=notes,
-            scorer=code.scorer_version(written) or About.scorer,
-            rows=len(prompts) if rows else 0,
-        ),
+    about = About(
+        settings={"reward_weights": list(weights)},
+        data={"prompts": counts | {"sha256": digest}} if rows else {},
+        fingerprints={"prompts": beyond_json} | ({"the tools": environments.names} if environments else {}),
+        notes=notes,
+        scorer=code.scorer_version(written) or About.scorer,
+        rows=len(prompts) if rows else 0,
     )
     if not (config.eval_every and (for_dev or held or not rows)):
-        return job
-    offered = screen(for_dev or held) or prompts * config.eval_prompts
-    dev = [offered[index] for index in sorted(range(len(offered)), key=dev_order)[: config.eval_prompts]]
+        return Job("custom", task, about)
+    dev = tables.dev_sample(screen(for_dev or held) or prompts * config.eval_prompts, config)
     dev = [prompt.seeded(seed) for seed, prompt in enumerate(dev)] if environments else dev
     try:
         dev_reward = FunctionReward(functions, weights, dev, config, len(prompts), environments)
@@ -183,8 +181,8 @@ def function_job(
     if seen and not resets:
         notes = [*notes, f"warning: {seen} of the {len(dev)} dev prompts are also trained on."]
     version = tables.hashes(dev)[1] + code.files_version(written)
-    task = replace(job.task, dev=dev, dev_score=dev_reward, dev_version=version)
-    return replace(job, task=task, about=replace(job.about, notes=notes))
+    task = replace(task, dev=dev, dev_score=dev_reward, dev_version=version)
+    return Job("custom", task, replace(about, notes=notes))
 
 
 class _Watched:

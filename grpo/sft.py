@@ -44,9 +44,8 @@ def job(
         return max(places) < turn_tokens and len(ids) <= (config.max_episode_tokens or len(ids))
 
     if not (kept := [prompt for prompt in fitting if fits(prompt, config.max_new_tokens)]):
-        whole = f" in a turn, or --max-episode-tokens {config.max_episode_tokens}" * bool(
-            config.max_episode_tokens
-        )
+        limit = config.max_episode_tokens
+        whole = f" in a turn, or --max-episode-tokens {limit}" if limit else ""
         raise RunError(
             f"every target is over --max-new-tokens {config.max_new_tokens}{whole}: the shortest has "
             f"{min((codec.demonstration(prompt).size for prompt in fitting), default=0)} tokens. Raise it."
@@ -71,12 +70,8 @@ def job(
     held_out = [p for p in dev_prompts if fits(p, config.eval_tokens)]
     if dev_prompts and not held_out:
         raise RunError(f"every dev target is over {config.eval_tokens} tokens. Raise --eval-max-tokens.")
-    return Job(
-        "sft",
-        Task(draw=draw, dev=held_out),
-        About(data={**data, "demonstrations": counts}, rows=len(kept)),
-        method="sft",
-    )
+    about = About(data={**data, "demonstrations": counts}, rows=len(kept))
+    return Job("sft", Task(draw=draw, dev=held_out), about, method="sft")
 
 
 class Supervised(Learner):

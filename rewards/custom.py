@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 from data.tables.own import Table, load_splits, load_table
@@ -12,7 +13,7 @@ from grpo.config import Config
 from grpo.functions import rows as tables
 from grpo.functions.environments import Environments
 from grpo.functions.loading import is_function, load_function
-from grpo.types import Job, Prompt, RunError, Screen, dev_order
+from grpo.types import Job, Prompt, RunError, Screen
 from rewards.plan import Counts, Plan, Recipe, Supervised
 
 MODEL = "model:"
@@ -76,10 +77,8 @@ def _environments(own: FunctionsConfig, config: Config) -> Environments | None:
         if ".py:" not in spec:
             raise RunError(f"{flag} has {spec}. Write FILE.py:NAME.")
     given = [load_function(spec, "--tools") for spec in own.tools]
-    tools, classes = (
-        [each for each in given if not inspect.isclass(each)],
-        list(filter(inspect.isclass, given)),
-    )
+    tools = [each for each in given if not inspect.isclass(each)]
+    classes = [each for each in given if inspect.isclass(each)]
     if len(classes) > 1:
         raise RunError("--tools names several environment classes. Keep one.")
     game = load_function(own.env, "--env") if own.env else None
@@ -99,14 +98,42 @@ def _demonstrations(plan: Plan[FunctionsConfig]) -> tuple[list[Prompt], Counts]:
 
 def _dev_demonstrations(plan: Plan[FunctionsConfig]) -> list[Prompt]:
     _, held_out, dev_rows = _tables(plan)
-    offered = plan.screen(_read(plan, dev_rows or held_out))
-    return [
-        offered[index] for index in sorted(range(len(offered)), key=dev_order)[: plan.config.eval_prompts]
-    ]
+    return tables.dev_sample(plan.screen(_read(plan, dev_rows or held_out)), plan.config)
 
 
 def _read(plan: Plan[FunctionsConfig], table: Table) -> list[Prompt]:
-    return [tables.demonstration(place, row, plan.config) for place, row in table]
+    return [_demonstration(place, row, plan.config) for place, row in table]
+
+
+def _demonstration(place: str, row: Mapping[str, Any], config: Config) -> Prompt:
+    """For supervised training, a row with `messages`, or with a `prompt` and its `completion`."""
+
+    def chat(messages: Any) -> list[Mapping[str, Any]]:
+        read = tables.prompt(place, {"prompt": messages}, config).content
+        if isinstance(read, str):
+            raise RunError(
+                f"{place}: `messages` is text. Give a list of messages, each with `role` and `content`."
+            )
+        return list(read)
+
+    if not (row.get("messages") or (completion := row.get("completion"))):
+        raise RunError(f"{place}: sft needs a `messages` column, or `prompt` and `completion`.")
+    if row.get("messages"):
+        whole = chat(row["messages"])
+        start = next((index for index, message in enumerate(whole) if message["role"] == "assistant"), 0)
+        asked, turns = whole[:start], whole[start:]
+    elif isinstance(completion, str):
+        return replace(tables.prompt(place, row, config), target=completion)
+    else:
+        asked, turns = row["prompt"], chat(completion)
+    while turns and turns[-1]["role"] != "assistant":
+        turns.pop()
+    own = [message["role"] == "assistant" for message in turns]
+    if not (asked and own and own[0]) or (True, True) in pairwise(own):
+        raise RunError(f"{place}: sft needs an assistant message, and each must follow another role's.")
+    asked = [{"role": "user", "content": asked}] if isinstance(asked, str) else asked
+    target = "\n\n".join(message["content"] for message in turns if message["role"] == "assistant")
+    return replace(tables.prompt(place, {**row, "prompt": asked}, config), target=target, turns=turns)
 
 
 RECIPE = Recipe(

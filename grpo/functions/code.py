@@ -175,7 +175,7 @@ def _module_files(name: str, roots: Sequence[Path]) -> list[Path]:
         places = [Path(root, top) for root in (*roots, *sys.path)]
         with suppress(ImportError, ValueError):  # An editable installation need not be on the path.
             if (spec := find_spec(top)) and spec.origin:
-                places += map(Path, spec.submodule_search_locations or [spec.origin.removesuffix(".py")])
+                places.append(Path(spec.origin.removesuffix(".py").removesuffix("/__init__")))
     return [file for place in places for file in _along(place, below)]
 
 

@@ -193,13 +193,8 @@ def _timer() -> subprocess.Popen[bytes]:
     # The public atexit runs only after all threads have been joined, which is the wait to be bounded.
     with suppress(RuntimeError):
         threading._register_atexit(_bound_exit)  # type: ignore[attr-defined]
-    command = [
-        sys.executable,
-        "-I",
-        "-S",
-        str(Path(__file__).with_name("deadline_timer.py")),
-        str(os.getpid()),
-    ]
+    script = Path(__file__).with_name("deadline_timer.py")
+    command = [sys.executable, "-I", "-S", str(script), str(os.getpid())]
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, bufsize=0)
 
 

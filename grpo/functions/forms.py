@@ -58,11 +58,8 @@ class Function:
         chat, rows = not isinstance(group.prompt.content, str), []
         for text, completion in zip(group.texts, group.completions, strict=True):
             if self.form is TRL:
-                said = (
-                    completion.episode.messages
-                    if completion.episode
-                    else [{"role": "assistant", "content": text}]
-                )
+                reply = [{"role": "assistant", "content": text}]
+                said = completion.episode.messages if completion.episode else reply
                 row = {name: group.prompt.info.get(name) for name in self.wanted} | {
                     "prompts": group.prompt.content,
                     "completions": said if chat else text,

@@ -5,15 +5,13 @@ import json
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from datetime import date, time, timedelta
-from itertools import pairwise
 from numbers import Number
 from typing import Any
 from uuid import UUID
 
 from grpo.config import Config
-from grpo.types import Prompt, RunError
+from grpo.types import Prompt, RunError, dev_order
 
 Placed = list[tuple[str, Any]]
 """Rows, each with the place that it came from."""
@@ -58,35 +56,9 @@ def prompt(place: str, row: Any, config: Config) -> Prompt:
     return Prompt(place, messages, info=columns, tools=_tools(columns.get("tools")))
 
 
-def demonstration(place: str, row: Mapping[str, Any], config: Config) -> Prompt:
-    """For supervised training, a row with `messages`, or with a `prompt` and its `completion`."""
-
-    def chat(messages: Any) -> list[Mapping[str, Any]]:
-        read = prompt(place, {"prompt": messages}, config).content
-        if isinstance(read, str):
-            raise RunError(
-                f"{place}: `messages` is text. Give a list of messages, each with `role` and `content`."
-            )
-        return list(read)
-
-    if not (row.get("messages") or (completion := row.get("completion"))):
-        raise RunError(f"{place}: sft needs a `messages` column, or `prompt` and `completion`.")
-    if row.get("messages"):
-        whole = chat(row["messages"])
-        start = next((index for index, message in enumerate(whole) if message["role"] == "assistant"), 0)
-        asked, turns = whole[:start], whole[start:]
-    elif isinstance(completion, str):
-        return replace(prompt(place, row, config), target=completion)
-    else:
-        asked, turns = row["prompt"], chat(completion)
-    while turns and turns[-1]["role"] != "assistant":
-        turns.pop()
-    own = [message["role"] == "assistant" for message in turns]
-    if not (asked and own and own[0]) or (True, True) in pairwise(own):
-        raise RunError(f"{place}: sft needs an assistant message, and each must follow another role's.")
-    asked = [{"role": "user", "content": asked}] if isinstance(asked, str) else asked
-    target = "\n\n".join(message["content"] for message in turns if message["role"] == "assistant")
-    return replace(prompt(place, {**row, "prompt": asked}, config), target=target, turns=turns)
+def dev_sample(offered: Sequence[Prompt], config: Config) -> list[Prompt]:
+    """The prompts to evaluate on, which are the same in every run."""
+    return [offered[index] for index in sorted(range(len(offered)), key=dev_order)[: config.eval_prompts]]
 
 
 def wording(prompt: Prompt) -> str:

@@ -20,12 +20,9 @@ def check(job: Job, codec: Codec) -> None:
     if not config.eval_every:
         return
     if not job.task.dev:
-        own = "Give them with --eval-data, or from Python as `dev_prompts`"
-        advice = (
-            own
-            if job.name == "custom" or config.max_episode_tokens
-            else "Give --data a set whose dev split this recipe can use"
-        )
+        advice = "Give --data a set whose dev split this recipe can use"
+        if job.name == "custom" or config.max_episode_tokens:
+            advice = "Give them with --eval-data, or from Python as `dev_prompts`"
         raise RunError(f"--eval-every is {config.eval_every}, but there are no dev prompts. {advice}.")
     if config.max_episode_tokens:  # Episodes end at their own limit.
         return
@@ -43,12 +40,8 @@ def row(
 ) -> dict[str, Any]:
     """An evaluation's line in dev/metrics.jsonl."""
     of = _losses if job.method == "sft" else _rewards
-    figures = {
-        "prompts": len(records),
-        **of(records),
-        "max_tokens": config.eval_tokens,
-        "sha256": _digest(job),
-    }
+    figures = {"prompts": len(records), **of(records)}
+    figures |= {"max_tokens": config.eval_tokens, "sha256": _digest(job)}
     if job.method == "grpo":
         figures["temperature"] = config.eval_temperature
     for task in sorted({r["task"] for r in records}):

@@ -3,13 +3,12 @@
 An evaluation is done once its row is in dev/metrics.jsonl, which is written last.
 """
 
-import json
 from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from grpo.config import Config
-from grpo.run.folder import by_step, write_whole
+from grpo.run.folder import remove_after, write_rows
 from grpo.run.history import read_metrics
 
 Row = Mapping[str, Any]
@@ -30,11 +29,8 @@ def due(config: Config, run: Path | None, done: int) -> list[int]:
     if not config.eval_every:
         return []
     held = {row["step"] for row in rows(run) if row["step"] <= done} if run else set()
-    return [
-        step
-        for step in range(done, config.steps + 1)
-        if step not in held and (_regular(config, step) or (step == done and not held))
-    ]
+    wanted = {*range(0, config.steps, config.eval_every), config.steps} | (set() if held else {done})
+    return sorted(step for step in wanted - held if done <= step <= config.steps)
 
 
 def best(evaluations: Sequence[Row], saved: Container[int]) -> list[Row]:
@@ -54,22 +50,12 @@ def merit(row: Row) -> tuple[float, ...]:
 
 
 def write(run: Path, records: Sequence[Row], row: Row) -> None:
-    write_whole(run / "dev" / f"step-{row['step']:06d}.jsonl", _lines(records))
-    write_whole(run / "dev" / "metrics.jsonl", _lines([*rows(run), row]))
+    write_rows(run / "dev" / f"step-{row['step']:06d}.jsonl", records)
+    write_rows(run / "dev" / "metrics.jsonl", [*rows(run), row])
 
 
 def rewind(run: Path, step: int) -> None:
     """Remove the evaluations after `step`: those weights are about to be trained again."""
     if before := rows(run):
-        write_whole(run / "dev" / "metrics.jsonl", _lines([row for row in before if row["step"] <= step]))
-    for recorded, path in by_step(run / "dev", ".jsonl").items():
-        if recorded > step:
-            path.unlink()
-
-
-def _regular(config: Config, step: int) -> bool:
-    return step % config.eval_every == 0 or step == config.steps
-
-
-def _lines(rows: Sequence[Row]) -> str:
-    return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+        write_rows(run / "dev" / "metrics.jsonl", [row for row in before if row["step"] <= step])
+    remove_after(run / "dev", ".jsonl", step)

@@ -1,5 +1,6 @@
 """The run folder: finding one, starting one, and reading what it says about itself. No torch here."""
 
+import json
 import os
 import re
 import time
@@ -95,9 +96,16 @@ def source(config: Config, name: str = "") -> str:
     return origin.kept(run, describe(run)).get("model" if name == config.start_model else "ref_model", name)
 
 
+def _named(config: Config) -> Path | None:
+    """The folder that --out names, or that --resume implies."""
+    if config.out:
+        return Path(config.out).expanduser()
+    return latest() if config.resume else None
+
+
 def _resumed(config: Config) -> Path | None:
-    run = (Path(config.out).expanduser() if config.out else latest()) if config.resume else None
-    return run if run and is_run(run) else None
+    run = _named(config)
+    return run if config.resume and run and is_run(run) else None
 
 
 def check_method(run: Path, method: str) -> None:
@@ -157,10 +165,17 @@ def by_step(place: Path, suffix: str = "") -> dict[int, Path]:
     return dict(sorted((step, path) for step, path in found if path.name == f"step-{step:06d}{suffix}"))
 
 
+def remove_after(place: Path, suffix: str, step: int) -> None:
+    """Remove a folder's files for the steps after `step`."""
+    for number, path in by_step(place, suffix).items():
+        if number > step:
+            path.unlink()
+
+
 def choose(config: Config, job: Job) -> Path:
     """The folder for this job. A new name is taken by making the folder, which only one job can do."""
-    if config.out or config.resume:
-        return (Path(config.out).expanduser() if config.out else latest()).absolute()
+    if named := _named(config):
+        return named.absolute()
     stem = f"{time.strftime('%Y%m%d-%H%M%S')}-{job.name}"
     for run in (RUNS / (f"{stem}-{n}" if n > 1 else stem) for n in count(1)):
         try:
@@ -210,11 +225,7 @@ def settings_of(config: Config, job: Job) -> dict[str, Any]:
 
 def begin(run: Path, config: Config, job: Job) -> None:
     """Write config.yaml, and make this the latest run."""
-    settings = settings_of(config, job)
-    versions = {}
-    for library in _LIBRARIES:
-        with suppress(metadata.PackageNotFoundError):
-            versions[library] = metadata.version(library)
+    settings, done = settings_of(config, job), steps_done(run)
     description: dict[str, Any] = {"format": FORMAT, "method": job.method, "settings": settings}
     description |= {"data": dict(job.about.data), "fingerprints": _fingerprints(run, settings, job)}
     hints = {"targets": job.about.targets, "parts": job.about.parts}
@@ -223,22 +234,25 @@ def begin(run: Path, config: Config, job: Job) -> None:
     if job.about.scorer != 1:
         description["scorer"] = job.about.scorer
     changed = before.get("scorer_changed_after", 0)
-    if _scorer_changed(before, job) or changed > steps_done(run):
-        changed = steps_done(run)
+    if scorer_changed(before, job) or changed > done:
+        changed = done
     if changed:
         description["scorer_changed_after"] = changed
-    description |= maths.described(config, before, steps_done(run))
+    description |= maths.described(config, before, done)
     known = before.get("revisions", {})
     names = filter(None, dict.fromkeys(settings[setting] for setting in origin.MODELS))
     if revisions := {name: commit for name in names if (commit := known.get(name) or origin.revision(name))}:
         description["revisions"] = revisions
-    description["libraries"] = versions
+    description["libraries"] = {}
+    for library in _LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            description["libraries"][library] = metadata.version(library)
     write_whole(run / "config.yaml", yaml.safe_dump(description, sort_keys=False, allow_unicode=True))
     with suppress(OSError):  # The current directory need not be writable.
         write_whole(LATEST, f"{run.resolve()}\n")
 
 
-def _scorer_changed(before: Mapping[str, Any], job: Job) -> bool:
+def scorer_changed(before: Mapping[str, Any], job: Job) -> bool:
     """Compare versions with versions and hashes with hashes. A run that recorded no hash has not changed."""
     earlier = before.get("scorer", 1)
     return type(earlier) is type(job.about.scorer) and not code.is_same(earlier, job.about.scorer)
@@ -271,6 +285,10 @@ def write_whole(path: Path, text: str | bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
+def write_rows(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
+    write_whole(path, "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows))
+
+
 def _fingerprints(run: Path, settings: dict[str, Any], job: Job) -> dict[str, str]:
     own = {name: "" for name, copy in origin.COPIES.items() if (run / copy).is_dir()}  # These cannot change.
     if "model" in own and settings["ref_model"] == settings["model"]:
@@ -294,9 +312,8 @@ def _same_model(run: Path, setting: str, then: str, now: str) -> bool:
 def check_same_experiment(run: Path, config: Config, job: Job) -> None:
     check_method(run, job.method)
     before, now = describe(run), settings_of(config, job)
-    defaults = {
-        spec.name: spec.default for spec in fields(Config)
-    }  # For settings that are newer than the run.
+    # A setting that is newer than the run counts as its default.
+    defaults = {spec.name: spec.default for spec in fields(Config)}
     then = yaml.safe_load(yaml.safe_dump(defaults)) | before["settings"]
     kept, found = before["fingerprints"], _fingerprints(run, now, job)
     free = {*FREE_ON_RESUME, *job.about.tuning, *(kept.keys() & found.keys())}  # A model's folder may move.

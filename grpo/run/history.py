@@ -10,7 +10,7 @@ from grpo.config import Config
 from grpo.diagnosis.hints import Hints
 from grpo.run import folder
 from grpo.run.record import Record
-from grpo.runtime import cli
+from grpo.runtime.kinds import typed
 from grpo.types import RunError
 
 _TEXTS = {"step", "slot", "id", "task", "stratum", "prompt", "texts", "tokens", "passes"}
@@ -28,7 +28,7 @@ class History:
         self.run = run
         self.description = folder.describe(run)
         place = run / "config.yaml"
-        self.config = cli.build(Config, self.settings([Config]))
+        self.config = Config(**self.settings([Config]))
         if self.description.get("method") not in list(_FIELDS):
             raise RunError(f"{place} is damaged: its method is neither grpo nor sft. Restore the file.")
         known = hints_of(self.description["settings"]) if hints_of else {}
@@ -43,11 +43,13 @@ class History:
         if self.files and not _is_whole(self.files[last := max(self.files)]):
             del self.files[last]
 
-    def settings(self, classes: Sequence[type]) -> cli.Settings:
+    def settings(self, classes: Sequence[type]) -> dict[str, Any]:
         """Those of the run's settings that these classes have, each in its type."""
-        own = {spec.name for cls in classes for spec in fields(cls)}
-        stored = {name: value for name, value in self.description["settings"].items() if name in own}
-        return cli.convert(classes, stored, lambda name: f"{self.run / 'config.yaml'}: {name}")
+        kinds = {spec.name: spec.type for cls in classes for spec in fields(cls)}
+        stored, place = self.description["settings"], self.run / "config.yaml"
+        return {
+            name: typed(stored[name], kinds[name], f"{place}: {name}") for name in stored if name in kinds
+        }
 
     def metrics(self) -> list[dict[str, Any]]:
         return read_metrics(self.run / "metrics.jsonl")

@@ -200,7 +200,6 @@ class Run:
                     folder.outdate_final(self.path)
                 folder.begin(self.path, self.config, self.job)
                 record.rewind(self.path, self.saved)
-                token_record.rewind(self.path, self.saved)
                 dev_record.rewind(self.path, self.saved)
         self._prune()
 
@@ -265,12 +264,10 @@ class Run:
             f"Training {config.start_model} on {world.size} x {world.device.type} in "
             f"{str(self.learner.policy.dtype).removeprefix('torch.')}, {self.source.how}, into {self.path}"
         )
-        if config.resume:
-            say(
-                f"Resuming after step {self.saved}."
-                if self.saved
-                else "No checkpoint yet: starting at step 1."
-            )
+        if config.resume and self.saved:
+            say(f"Resuming after step {self.saved}.")
+        elif config.resume:
+            say("No checkpoint yet: starting at step 1.")
         if config.prompts_per_step % world.size:
             say(
                 f"note: {config.prompts_per_step} prompts a step do not divide over {world.size} ranks; "

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from grpo import estimators
-from grpo.run import token_record
-from grpo.run.history import History, read_metrics
+from grpo.run import dev_record, token_record
+from grpo.run.history import History
 from grpo.run.record import Record
 from grpo.types import RunError
 
@@ -23,11 +23,8 @@ class Reader:
 
     def __init__(self, run: str | PathLike[str]) -> None:
         self._history = History(Path(run).expanduser())
-        self.path, self.config, self.steps = (
-            self._history.run,
-            self._history.config,
-            list(self._history.files),
-        )
+        self.path, self.config = self._history.run, self._history.config
+        self.steps = list(self._history.files)
 
     def metrics(self) -> list[Row]:
         """One row per step."""
@@ -35,7 +32,7 @@ class Reader:
 
     def dev_metrics(self) -> list[Row]:
         """A row for each evaluation during training."""
-        return read_metrics(self.path / "dev" / "metrics.jsonl")
+        return dev_record.rows(self.path)
 
     def groups(self, step: int | None = None) -> list[Row]:
         """One row per group, for one step or for all."""
@@ -87,10 +84,8 @@ class Reader:
         """All that an estimator may ask for about a group, by name. It holds the scored completions only."""
         if self._history.supervised:
             raise RunError(f"{self.path} is a supervised run, which has no rewards.")
-        records, weights = (
-            self._history.step(step),
-            self._history.description["settings"].get("reward_weights"),
-        )
+        records = self._history.step(step)
+        weights = self._history.description["settings"].get("reward_weights")
         index = records.index(self.record(step, slot, attempt))
         return estimators.offers(records, self.config, weights or ())[index]
 

@@ -14,7 +14,7 @@ from grpo.advantages import finite_or_none
 from grpo.diagnosis.diagnose import CAUSES
 from grpo.diagnosis.episodes import TROUBLES
 from grpo.diagnosis.health import by_task, first_draws, tally_of
-from grpo.run.folder import group_files, write_whole
+from grpo.run.folder import group_files, remove_after, write_rows, write_whole
 from grpo.types import Group, Passes, RunError, ScoredGroup, TrainingGroup
 
 Record = dict[str, Any]
@@ -38,13 +38,8 @@ def group_record(group: TrainingGroup, passes: Passes) -> Record:
 
 def dev_group_record(group: ScoredGroup) -> Record:
     reward = finite_or_none(group.scores[0].value)
-    return {
-        "step": group.policy_version,
-        "slot": group.slot,
-        **_texts(group),
-        **_scores(group),
-        "reward": reward,
-    }
+    place = {"step": group.policy_version, "slot": group.slot}
+    return place | _texts(group) | _scores(group) | {"reward": reward}
 
 
 def target_record(group: Group, passes: Passes) -> Record:
@@ -129,8 +124,7 @@ def part_means(records: Sequence[Record]) -> dict[str, float | None]:
 
 
 def write_step(run: Path, records: Sequence[Record], metrics: Mapping[str, Any]) -> None:
-    lines = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
-    write_whole(run / "groups" / f"step-{metrics['step']:06d}.jsonl", lines)
+    write_rows(run / "groups" / f"step-{metrics['step']:06d}.jsonl", records)
     path, row = run / "metrics.jsonl", json.dumps(metrics, allow_nan=False) + "\n"
     size = path.stat().st_size if path.exists() else 0
     try:
@@ -163,9 +157,8 @@ def rewind(run: Path, step: int) -> None:
         write_whole(path, "".join(row for row, number in rows if int(number) <= step))
     elif path.is_symlink():
         path.unlink()
-    for recorded, file in group_files(run).items():
-        if recorded > step:
-            file.unlink()
+    remove_after(run / "groups", ".jsonl", step)
+    remove_after(run / "tokens", ".parquet", step)
 
 
 def mean_of(values: Iterable[float | None]) -> float | None:

@@ -115,12 +115,6 @@ def steps(run: Path) -> list[int]:
     return list(by_step(run / "tokens", ".parquet"))
 
 
-def rewind(run: Path, step: int) -> None:
-    for recorded in steps(run):
-        if recorded > step:
-            _path(run, recorded).unlink()
-
-
 def read(run: Path, step: int, slot: int | None = None) -> dict[tuple[int, int], list[Columns]]:
     """The step's groups by (slot, attempt), or those of one slot. Empty if the step has no record.
 

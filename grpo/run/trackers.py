@@ -3,7 +3,6 @@
 Every start writes its copy afresh from the run's files, so a resumed run shows each step once.
 """
 
-import json
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
@@ -13,6 +12,7 @@ from typing import Any
 
 from grpo.config import Config
 from grpo.run import dev_record, folder
+from grpo.run.history import read_metrics
 from grpo.runtime.display import say
 from grpo.types import RunError
 
@@ -53,9 +53,8 @@ class Trackers:
                 write(row, ended)
 
     def _catch_up(self, run: Path) -> None:
-        path = run / "metrics.jsonl"
         with self._guarded("A tracker"):
-            rows = [json.loads(line) for line in path.read_bytes().splitlines()] if path.exists() else []
+            rows = read_metrics(run / "metrics.jsonl")
             by_step = {row["step"]: row for row in rows}
             for row in dev_record.rows(run):
                 by_step[row["step"]] = by_step.get(row["step"], {}) | row

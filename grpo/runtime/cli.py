@@ -16,7 +16,7 @@ from itertools import chain, pairwise
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_origin
 
-from grpo.runtime import flag_help, hub, yaml_file
+from grpo.runtime import flag_help, hub, kinds, yaml_file
 from grpo.types import RunError, flag
 
 T = TypeVar("T")
@@ -62,7 +62,7 @@ def read_flags(
         if word in ("-h", "--help"):
             flag_help.show(classes, topic, usage, about, main, overrides, from_run)
     specs = _specs(classes)
-    switches = [name for name, spec in specs.items() if bool in flag_help.options(spec.type)]
+    switches = [name for name, spec in specs.items() if bool in kinds.options(spec.type)]
     negated = {flag(f"no_{name}"): f"{flag(name)}=off" for name in switches}
     each_use = Annotated[tuple[list[str], ...], tyro.conf.UseAppendAction]  # The words that follow the flag.
     given: Any
@@ -91,24 +91,12 @@ def read_yaml(classes: Sequence[type], path: Path) -> Settings:
 
 def convert(classes: Sequence[type], values: Mapping[str, Any], place: Callable[[str], str]) -> Settings:
     """Give each value its setting's type. `place` says where a key came from, for messages."""
-    from pydantic import TypeAdapter, ValidationError
-
     specs, settings = _specs(classes), {}
     for key, value in values.items():
         name = str(key).replace("-", "_")
         if name not in specs:
             raise RunError(f"{place(key)} is not a setting.{_nearest(name, specs)}")
-        kind: Any = specs[name].type
-        if get_origin(kind) is tuple and not isinstance(value, list | tuple):
-            value = [value]
-        if isinstance(value, bool) and bool not in flag_help.options(kind):
-            value = str(value)  # `lr: yes` must not read as 1.0.
-        if kind is str and isinstance(value, int):
-            value = str(value)
-        try:
-            settings[name] = TypeAdapter(kind).validate_python(value)
-        except ValidationError:
-            raise RunError(f"{place(key)} is {value!r}: it must be {flag_help.in_words(kind)}.") from None
+        settings[name] = kinds.typed(value, specs[name].type, place(key))
     return settings
 
 
@@ -138,8 +126,8 @@ def exit_on(errors: tuple[type[Exception], ...], main: Callable[[], object]) -> 
 
 def _value(spec: Field[Any], uses: Sequence[list[str]]) -> Any:
     """A list flag collects all its uses. For any other flag, the last use wins."""
-    if not all(uses) and bool not in flag_help.options(spec.type):
-        raise RunError(f"{flag(spec.name)} needs a value: {flag_help.in_words(spec.type)}.")
+    if not all(uses) and bool not in kinds.options(spec.type):
+        raise RunError(f"{flag(spec.name)} needs a value: {kinds.in_words(spec.type)}.")
     if get_origin(spec.type) is tuple:
         return list(chain(*uses))
     if extra := next((words for words in uses if len(words) > 1), None):

@@ -8,9 +8,10 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import Field, field, fields, make_dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, Any, get_args, get_origin
+from typing import Annotated, Any, get_origin
 
-_IN_WORDS = {bool: "on or off", int: "a whole number", float: "a number", str: "text"}
+from grpo.runtime.kinds import options
+
 _BY_TYPE = {bool: "[on|off]", int: "N", float: "NUMBER"}
 _BY_NAME = {"config": "FILE|PRESET", "out": "DIR", "output": "PATH", "wandb": "PROJECT"}
 
@@ -49,20 +50,6 @@ def show(
         args=["--help"],
         config=(tyro.conf.OmitArgPrefixes,),
     )
-
-
-def options(kind: Any) -> list[Any]:
-    """The plain types and literal words that a setting, or each entry of a list, may be."""
-    if get_origin(kind):
-        return [option for part in get_args(kind) for option in options(part)]
-    return [] if kind in (type(None), ...) else [kind]
-
-
-def in_words(kind: Any) -> str:
-    """For an error: `int | Literal["best"]` is "a whole number or 'best'"."""
-    *others, last = (_IN_WORDS.get(option, repr(option)) for option in options(kind))
-    words = f"{', '.join(others)} or {last}" if others else last
-    return f"{words}, or several" if get_origin(kind) is tuple else words
 
 
 def _placeholder(spec: Field[Any], text: str) -> str:

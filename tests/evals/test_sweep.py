@@ -400,3 +400,18 @@ def test_an_imported_file_that_is_edited_during_a_sweep_stops_the_later_runs(com
     command(f"train.py sweep {flags} --reward pay.py:pay --vary lr=0.1 --seeds 2 --out out", fails=True)
 
     assert list(found()["failed"]) == ["lr=0.1, seed 1"]
+
+
+def test_files_of_one_name_and_a_reward_models_weights_each_have_a_mark():
+    for name in ("a/my.py", "b/my.py", "judge/model.safetensors"):
+        Path(name).parent.mkdir()
+        Path(name).write_text("def f(): return 1")
+    recorded = {"reward": ["a/my.py:f", "b/my.py:f", "model:judge"]}
+    planned = Planned(Arm("arm", Path("arm"), {}), 0, 1, 0, False, {}, recorded, {}, {})
+    seen = [plans.check_marks(planned)]
+
+    for name in ("a/my.py", "b/my.py", "judge/model.safetensors"):
+        Path(name).write_text("def f(): return 2")
+        marks = plans.check_marks(planned)
+        assert marks not in seen
+        seen.append(marks)

@@ -172,7 +172,7 @@ def _module_files(name: str, roots: Sequence[Path]) -> list[Path]:
     top, _, below = name.partition(".")
     places = [root / top for root in roots if loading.holds(root / top)]
     if not places:
-        places = [Path(root, top) for root in (*roots, *sys.path)]
+        places = [root / top for root in (*roots, *map(Path, sys.path))]
         with suppress(ImportError, ValueError):  # An editable installation need not be on the path.
             if (spec := find_spec(top)) and spec.origin:
                 places.append(Path(spec.origin.removesuffix(".py").removesuffix("/__init__")))

@@ -10,7 +10,7 @@ from data.types import Example
 from grpo.config import Config
 from grpo.types import Fits, Job, Prompt, RunError, Screen, flag
 from judge.grading import Judge
-from judge.types import JudgeConfig
+from judge.types import JudgeConfig, Text
 
 Own = TypeVar("Own")
 Counts = dict[str, dict[str, Any]]
@@ -82,8 +82,8 @@ class Runs(Protocol):
     def writer(self, source: str) -> tuple[str, int]:
         """The weights that `source` stands for now, and the steps that they were trained for."""
 
-    def write(self, source: str, examples: Sequence[Example], world: Any) -> list[tuple[str, bool]]:
-        """Its rubric for each question, and whether that was cut off. Every rank calls it."""
+    def write(self, source: str, examples: Sequence[Example], world: Any) -> list[Text]:
+        """Its rubric for each question. Every rank calls it."""
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ def summarise(
 ) -> dict[str, Summary]:
     """All comparisons, over data sets, rows and k, are one family of tests."""
     found: dict[str, Summary] = {}
-    pairs = {}
+    pairs: dict[tuple[str, str, int], tuple[list[float], list[float]]] = {}
     for name, questions in datasets.items():
         if rows := {row: _counts(questions, row, rating) for row in compare.rows_of(questions)}:
             found[name] = {"questions": len(questions), "rows": rows}

@@ -38,7 +38,7 @@ def summarise(questions: Sequence[Answered], ks: Sequence[int]) -> Summary:
         }
     lone = [mark for mark in marks if mark.startswith("reward/") and values(mark) == measures["reward"]]
     measures |= {mark: values(mark) for mark in marks if mark not in lone[:1]}
-    rows = {row: compare.basics(questions, row, "reward") | {"measures": {}} for row in names}
+    rows: Summary = {row: compare.basics(questions, row, "reward") | {"measures": {}} for row in names}
     for measure, by_row in measures.items():
         share = measure in binary or measure.startswith("pass@")
         mean, gap = (shares.share, shares.difference) if share else (estimate, estimate)

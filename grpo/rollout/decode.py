@@ -61,36 +61,19 @@ class SharedDecoder:
     """Completions of several prompts. What the prompts begin with alike is read once."""
 
     def __init__(self, model: Any, prompts: Sequence[list[int]], size: int) -> None:
+        """`size` is for `PlainDecoder`: here, `keep` makes the rows."""
         self.model, self.groups, device = model, len(prompts), model.device
         self._seat(list(range(self.groups)))
         self.starts = torch.tensor([len(prompt) - 1 for prompt in prompts], device=device)
-        texts = [prompt[:-1] or prompt for prompt in prompts]  # `padding` hides a lone token.
-        width = max(map(len, texts))
-        self.padding = (torch.arange(width, device=device) >= self.starts[:, None])[:, None, None]
+        # `padding` hides a lone token.
+        self.shared = _read_prompts(model, [prompt[:-1] or prompt for prompt in prompts])
+        places = torch.arange(_length(self.shared), device=device)
+        self.padding = (places >= self.starts[:, None])[:, None, None]
         self.decoded = 0
-        self.shared: Store = {}
         self.own: Store = {}
-        at_once = max(1, _READ_TOKENS // (width - stem(texts) + 1))
-        for first in range(0, self.groups, at_once):
-            self._read_prompts(first, packed(texts[first : first + at_once]), width)
 
     def __len__(self) -> int:
         return len(self.group_of)
-
-    def _read_prompts(self, first: int, row: Packed, width: int) -> None:
-        tensor = partial(torch.tensor, device=self.model.device)
-        attend = shared_sdpa(row.layout, self.model.device)
-        places = tensor([path + path[:1] * (width - len(path)) for path in row.paths])
-
-        def store(layer: nn.Module, q: Tensor, k: Tensor, v: Tensor, scale: float | None) -> Tensor:
-            if layer not in self.shared:
-                self.shared[layer] = [x.new_empty(self.groups, x.shape[1], width, x.shape[3]) for x in (k, v)]
-            for kept, new in zip(self.shared[layer], (k, v), strict=True):
-                kept[first : first + len(places)] = new[0][:, places].transpose(0, 1)
-            return attend(layer, q, k, v, scale)
-
-        ids, positions = tensor([row.ids]), tensor([row.positions])
-        self.model.base_model(input_ids=ids, position_ids=positions, attend=store, use_cache=False)
 
     def _seat(self, group_of: list[int]) -> None:
         """Give each row a place in a grid of [groups, size]. `seats` is None if they fill it in order."""
@@ -164,10 +147,13 @@ class EpisodeDecoder(SharedDecoder):
         groups: dict[int, list[int]] = {}
         for row, past in enumerate(pasts):
             groups.setdefault(id(past.prompt), []).append(row)
+        new = [row for row, *_ in groups.values() if pasts[row].prompt_length and not pasts[row].prompt]
+        if prompts := [texts[row][: pasts[row].prompt_length] for row in new]:
+            for layer, stores in _read_prompts(model, prompts).items():
+                for row, prompt, *own in zip(new, prompts, *stores, strict=True):
+                    pasts[row].prompt[layer] = [x[None, :, : len(prompt)].clone() for x in own]
         for rows in groups.values():
-            first = pasts[rows[0]]
-            _read(model, {}, [first.prompt], [texts[rows[0]][: first.prompt_length]])
-            _read(model, first.prompt, [pasts[row].own for row in rows], [texts[row][:-1] for row in rows])
+            _read_turns(model, [pasts[row] for row in rows], [texts[row][:-1] for row in rows])
 
         self.model, self.pasts, device = model, list(pasts), model.device
         self.groups, numbers = len(groups), {key: number for number, key in enumerate(groups)}
@@ -194,8 +180,33 @@ class EpisodeDecoder(SharedDecoder):
         return scores
 
 
-def _read(model: Any, shared: Store, stores: Sequence[Store], texts: Sequence[list[int]]) -> None:
-    """In one packed pass, add to each store what its text has beyond `shared` and that store."""
+def _read_prompts(model: Any, texts: Sequence[list[int]]) -> Store:
+    """The texts' keys and values, padded on the right. What they begin with alike is read once a pass."""
+    tensor, width, kept = partial(torch.tensor, device=model.device), max(map(len, texts)), Store()
+
+    def read(first: int, row: Packed) -> None:
+        attend = shared_sdpa(row.layout, model.device)
+        places = tensor([path + path[:1] * (width - len(path)) for path in row.paths])
+
+        def store(layer: nn.Module, q: Tensor, k: Tensor, v: Tensor, scale: float | None) -> Tensor:
+            if layer not in kept:
+                kept[layer] = [x.new_empty(len(texts), x.shape[1], width, x.shape[3]) for x in (k, v)]
+            for whole, new in zip(kept[layer], (k, v), strict=True):
+                whole[first : first + len(places)] = new[0][:, places].transpose(0, 1)
+            return attend(layer, q, k, v, scale)
+
+        ids, positions = tensor([row.ids]), tensor([row.positions])
+        model.base_model(input_ids=ids, position_ids=positions, attend=store, use_cache=False)
+
+    at_once = max(1, _READ_TOKENS // (width - stem(texts) + 1))
+    for first in range(0, len(texts), at_once):
+        read(first, packed(texts[first : first + at_once]))
+    return kept
+
+
+def _read_turns(model: Any, pasts: Sequence[Past], texts: Sequence[list[int]]) -> None:
+    """In one pass over a group's episodes, add to each past what its text has beyond it."""
+    shared, stores = pasts[0].prompt, [past.own for past in pasts]
     spans = [range(_length(shared) + _length(store), len(t)) for store, t in zip(stores, texts, strict=True)]
 
     def joined(old: Sequence[Tensor] | None, new: Sequence[Tensor]) -> list[Tensor]:

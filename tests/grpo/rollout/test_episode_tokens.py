@@ -9,6 +9,7 @@ from transformers import AutoModelForCausalLM, TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
 
 from grpo.batches import all_rows
+from grpo.model.packing import packed
 from grpo.rollout import decode, local
 from grpo.rollout.local import LocalSampler
 from grpo.shaping import Shaper, with_advantages
@@ -78,7 +79,8 @@ def test_kept_keys_equal_the_plain_decoder_and_no_id_is_read_twice(caller, monke
 
     ours, theirs = ([c for group in groups for c in group.completions] for groups in (fast, slow))
     assert [c.laid_out() for c in ours] == [c.laid_out() for c in theirs]
-    assert sum(read) == sum(len(group.prompt_tokens) - 1 for group in fast) + sum(c.size for c in ours)
+    prompts = packed(group.prompt_tokens[:-1] for group in fast)
+    assert sum(read) == len(prompts.ids) + sum(c.size for c in ours)
     turns = [turn for completion in ours for turn in completion.episode.turns]
     assert {(turn["tokens"], turn["finish"]) for turn in turns} == {(3, "stop"), (4, "stop"), (4, "length")}
     assert (

@@ -7,7 +7,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from grpo.rollout import Request, awake, decode, local
+from grpo.rollout import Past, Request, awake, decode, local
 from grpo.rollout.local import LocalSampler
 from grpo.runtime.world import joined
 from tests.support.models import EOS, make_learner
@@ -79,6 +79,20 @@ def test_what_the_prompts_begin_with_is_read_once(tiny):
     decode.SharedDecoder(model, [[3] * 30 + [own, own, 9] for own in (4, 5, 6)], 8)
 
     assert read == [30 + 3 * 2]
+
+
+@torch.inference_mode()
+def test_episodes_of_several_groups_also_read_their_common_beginning_once(tiny):
+    model, read = local.plain_model(make_learner(tiny()).policy, torch.device("cpu"), shared=True), []
+    model.get_input_embeddings().register_forward_pre_hook(lambda _, ids: read.append(ids[0].numel()))
+    texts = [[3] * 30 + [4, 4, 9], [7], [3] * 30 + [5, 9]]
+
+    decoder = decode.EpisodeDecoder(model, texts, [Past(len(text) - 1, {}) for text in texts])
+
+    assert read == [30 + 2 + 1]
+    for text, logits in zip(texts, decoder.step(torch.tensor([9, 7, 9])), strict=True):
+        plain = decode.PlainDecoder(model, [text], 1, cached=False).step(torch.tensor(text[-1:]))
+        torch.testing.assert_close(logits, plain[0], atol=1e-4, rtol=0)
 
 
 def test_greedy_decoding_equals_transformers(tiny):

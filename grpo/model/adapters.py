@@ -97,11 +97,8 @@ def add_lora(model: Any, config: Config) -> LoraConfig:
 def merged(model: Any, name: str) -> Any:
     """The float32 model with the adapter `name` merged in. Every tensor of it must match a layer."""
     config, tensors = PeftConfig.from_pretrained(name), load_peft_weights(name, "cpu")
-    if (
-        config.is_prompt_learning
-        or config.is_adaption_prompt
-        or getattr(config, "alora_invocation_tokens", 0)
-    ):
+    unmergeable = "is_prompt_learning", "is_adaption_prompt", "alora_invocation_tokens", "layer_replication"
+    if any(getattr(config, kind, None) for kind in unmergeable):
         raise RunError(f"{name} is a kind of adapter that cannot be merged. Start from its base.")
     if not (tensors and all(tensor.numel() for tensor in tensors.values())):
         raise RunError(f"{name} holds empty tensors, as after a save of one shard. Save the adapter again.")

@@ -138,8 +138,15 @@ def test_an_adapter_that_a_merge_would_change_is_refused():
         load_model("adapter", torch.float32)
 
 
-def test_a_soft_prompt_is_refused(tiny):
-    trained(load(tiny()), PromptTuningConfig(num_virtual_tokens=2, task_type="CAUSAL_LM"))
+@pytest.mark.parametrize(
+    "kind",
+    [
+        PromptTuningConfig(num_virtual_tokens=2, task_type="CAUSAL_LM"),
+        LoraConfig(target_modules=["q_proj"], layer_replication=[(0, 2), (1, 2)]),
+    ],
+)
+def test_a_soft_prompt_or_an_adapter_that_adds_layers_is_refused(tiny, kind):
+    trained(load(tiny()), kind)
 
     with pytest.raises(RunError, match="cannot be merged"):
         load_model("adapter", torch.float32)

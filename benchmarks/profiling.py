@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from functools import cache
 from unittest.mock import patch
 
 KINDS = {
@@ -14,6 +14,11 @@ KINDS = {
     "Python": re.compile(""),
 }
 """The first that matches an event's name is its kind. Products are the linear layers' and the adapter's."""
+
+
+@cache
+def kind_of(name: str) -> str:
+    return next(kind for kind, names in KINDS.items() if names.search(name))
 
 
 def command(flags: Sequence[str]) -> None:
@@ -38,19 +43,21 @@ def shown() -> Iterator[None]:
         with timed(clock, phase), torch.profiler.record_function(f"phase {phase}"):
             yield
 
-    def add(event: Any, phase: str) -> None:
-        phase = event.name.removeprefix("phase ") if event.name.startswith("phase ") else phase
-        kind = next(kind for kind, names in KINDS.items() if names.search(event.name))
-        if phase:
-            spent[phase][kind] += event.self_cpu_time_total / 1e6
-        for child in event.cpu_children:
-            add(child, phase)
-
     with patch.object(Clock, "__call__", marked), torch.profiler.profile() as profiler:
         yield
-    for event in profiler.events() or ():
-        if event.cpu_parent is None:
-            add(event, "")
+    # The raw events: torch takes minutes to make a tree of them.
+    events = profiler.profiler.kineto_results.events()
+    inside: list[tuple[int, str, str]] = []  # The end, phase and kind of each event that is still running.
+    for start, end, name in sorted((e.start_ns(), -e.end_ns(), e.name()) for e in events):
+        end = -end  # It was negated so that a caller comes before a callee that starts with it.
+        while inside and inside[-1][0] <= start:
+            inside.pop()
+        _, phase, caller = inside[-1] if inside else (0, "", "")
+        spent[phase][caller] -= (end - start) / 1e9
+        phase = name.removeprefix("phase ") if name.startswith("phase ") else phase
+        inside.append((end, phase, kind_of(name)))
+        spent[phase][kind_of(name)] += (end - start) / 1e9
+    del spent[""]
     spent["all"] = sum(spent.values(), Counter())
     for phase, kinds in spent.items():
         if (total := sum(kinds.values())) >= 0.01 * spent["all"].total():

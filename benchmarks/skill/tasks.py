@@ -147,7 +147,7 @@ TASKS = {
         every=2,
         steps=20,
         held_out=40,
-        profiled=1,
+        profiled=3,
         sampled=True,
     ),
 }

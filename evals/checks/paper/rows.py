@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from grpo.diagnosis.why.text import safe
+from grpo.diagnosis.terminal import safe
 from grpo.runtime.display import say
 from grpo.runtime.output import Table
 

@@ -21,7 +21,7 @@ import torch
 from transformers import TrainerState
 
 import grpo
-from grpo.diagnosis.evidence import from_functions
+from grpo.functions.parts import from_functions
 from grpo.functions.reward import FunctionReward
 from grpo.types import Completion, Group, Prompt, RunError
 from tests.support import groups_of, launch, metrics_of

@@ -79,7 +79,11 @@ def plan(arms: Sequence[Arm], seeds: Sequence[int]) -> list[Planned]:
 def check_marks(planned: Planned) -> dict[str, Any]:
     """The arm's marks as they are now. Refuses if it has saved steps that were trained under others."""
     home, marks = planned.arm.folder, {**planned.marks, **_functions(planned.recorded)}
-    marks |= {f"a file that {name} imports": code.of_imports(own) for name, own in planned.imports.items()}
+    for name, files in planned.imports.items():
+        names = sorted(file.name for file in files)
+        marks[f"the list of files that {name} imports"] = _digest(names)
+        for own in names:
+            marks[f"{own} (which {name} imports)"] = code.of_imports(f for f in files if f.name == own)
     for model in (spec for spec in planned.recorded.get("reward", ()) if spec.startswith(MODEL)):
         if weights := origin.fingerprints({"model": model.removeprefix(MODEL)}):
             marks[f"the weights of {model}"] = weights["model"]
@@ -90,7 +94,10 @@ def check_marks(planned: Planned) -> dict[str, Any]:
         before = dict(json.loads((home / MARKS).read_bytes()))
     except (ValueError, TypeError):
         raise RunError(f"{home / MARKS} is damaged. Remove it.") from None
-    if changed := [name for name in marks if before.get(name, marks[name]) != marks[name]]:
+    older = {name: _digest(code.older_statements(spec)) for name, spec in _specs(planned.recorded).items()}
+    if changed := [
+        name for name, now in marks.items() if before.get(name, now) not in (now, older.get(name))
+    ]:
         raise RunError(
             f"{' and '.join(changed)} changed since the runs in {home} were trained. Undo that, or use a "
             f"new --out, or remove that folder to train them again. To continue anyway, remove its {MARKS}."
@@ -161,15 +168,15 @@ def _scoring(job: Job, config: Config) -> dict[str, dict[str, Any]]:
 
 def _functions(settings: Mapping[str, Any]) -> dict[str, str]:
     """For each of the user's functions, a hash of the part of its file that it uses."""
-    return {name: _digest(written.statements) for name, written in _code(settings).items()}
+    return {name: _digest(code.named(spec).statements) for name, spec in _specs(settings).items()}
 
 
 def _imports(settings: Mapping[str, Any]) -> dict[str, Sequence[Path]]:
-    return {name: written.imports for name, written in _code(settings).items()}
+    return {name: code.named(spec).imports for name, spec in _specs(settings).items()}
 
 
-def _code(settings: Mapping[str, Any]) -> dict[str, code.Code]:
-    """The code of each FILE.py:NAME among the settings, by that name without its folder."""
+def _specs(settings: Mapping[str, Any]) -> dict[str, str]:
+    """Each FILE.py:NAME among the settings, by that name without its folder."""
     values = [one for value in settings.values() for one in (value if isinstance(value, list) else [value])]
     found = {}
     for spec in reversed(dict.fromkeys(map(str, values))):
@@ -177,7 +184,7 @@ def _code(settings: Mapping[str, Any]) -> dict[str, code.Code]:
             name = Path(spec).name
             while name in found:  # Two folders have a file of this name.
                 name = f"another {name}"
-            found[name] = code.named(spec)
+            found[name] = spec
     return found
 
 

@@ -1,7 +1,8 @@
 """Which code a user's function depends on, and its hash. Resumes and sweeps use it to notice an edit.
 
 The code is read and never run. It includes the user's files that the function imports, at any depth.
-It leaves out installed libraries, data files, and modules whose names are computed.
+It leaves out the trainer, installed libraries, data files, and modules whose names are computed. It also
+leaves out a file that the code names by its path, such as a `solution.py` that a reward writes and runs.
 """
 
 import ast
@@ -11,7 +12,7 @@ import os
 import re
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass
@@ -19,13 +20,16 @@ from functools import lru_cache
 from importlib.util import find_spec
 from itertools import accumulate
 from pathlib import Path
+from symtable import symtable
 from typing import Any
 
+from grpo.config import FREE_ON_RESUME
 from grpo.functions import loading
 
 _TRAINER, _PYTHON = Path(__file__).resolve().parents[1], Path(sysconfig.get_path("stdlib")).resolve()
 _STARTS_TRAINING = re.compile(r"^if __name__ == |^train\(|\bgrpo\.train\(")
 """Such a statement names the function but does not change it, and a resume may raise its `steps`."""
+_Names = Callable[[ast.AST], set[str]]
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,15 @@ class Code:
 def named(spec: str) -> Code:
     """The code of FILE.py:NAME. Empty if the file cannot be read: loading it gives the better message."""
     path, _, name = loading.absolute(spec).rpartition(":")
-    return _read(Path(path), "", ast.Name(name))
+    return _read(Path(path), "", ast.Name(name), {name})
+
+
+def older_statements(spec: str) -> list[str]:
+    """The statements of FILE.py:NAME that older sweeps hashed. They followed local names too."""
+    path, _, name = loading.absolute(spec).rpartition(":")
+    with suppress(SyntaxError, ValueError):
+        return list(map(ast.unparse, _follow(ast.parse(_content(Path(path))), {name}, _all_names)))
+    return []
 
 
 def of(function: Any) -> Code:
@@ -55,7 +67,8 @@ def of(function: Any) -> Code:
             return Code(path.read_bytes())
         source = _source(function)
         tree = ast.parse(f"if True:\n{source}" if source[:1].isspace() else source)
-    return _read(path, source, tree)
+    enclosed = getattr(getattr(function, "__code__", None), "co_freevars", ())
+    return _read(path, source, tree, _names(tree).difference(enclosed))
 
 
 def digest(text: str | bytes) -> str:
@@ -102,36 +115,44 @@ def _source(function: Any) -> str:
     return "".join(ast.unparse(n) for n in ast.walk(tree) if isinstance(n, ast.Lambda) and n.lineno == line)
 
 
-def _read(path: Path, source: str, start: ast.AST) -> Code:
-    """Follow the names in `start` through the file. The rest of the file may change."""
+def _read(path: Path, source: str, start: ast.AST, wanted: set[str]) -> Code:
+    """Follow the `wanted` names of `start` through the file. The rest of the file may change."""
     module = _parse(content := _content(path))[0]
-    statements, used, wanted = dict(_statements(module)), list[ast.stmt](), _names(start)
-    while more := [s for s, changes in statements.items() if changes & wanted and s not in used]:
-        used += more
-        wanted = wanted.union(*map(_names, more))
+    used = _follow(module, wanted, _names)
     # Any function may depend on `import *`, or on an import that is there only for its side effects.
     mentioned = {node.id for node in ast.walk(module) if isinstance(node, ast.Name)}
     unnamed = [alone for node in ast.walk(module) for alone in _each(node) if not _names(alone) & mentioned]
     files, roots = [path], loading.folders_of(path.parent)
     for file in files:  # The list grows, until no file imports a new one.
         trees = [start, *used, *unnamed] if file is path else [_parse(_content(file))[0]]
-        found = {other for tree in trees for node in ast.walk(tree) for other in _files(node, file, roots)}
+        nodes = [node for tree in trees for node in ast.walk(tree)]
+        by_path = {os.path.basename(str(node.value)) for node in nodes if isinstance(node, ast.Constant)}
+        found = {other for node in nodes for other in _files(node, file, roots) if other.name not in by_path}
         files += sorted(found.difference(files))
     return Code(content, source, list(map(ast.unparse, used)), files[1:])
 
 
-def _statements(module: ast.Module) -> Iterator[tuple[ast.stmt, set[str]]]:
+def _follow(module: ast.Module, wanted: set[str], names: _Names) -> list[ast.stmt]:
+    statements, used = dict(_statements(module, names)), list[ast.stmt]()
+    while more := [s for s, changes in statements.items() if changes & wanted and s not in used]:
+        used += more
+        wanted = wanted.union(*map(names, more))
+    return used
+
+
+def _statements(module: ast.Module, names: _Names) -> Iterator[tuple[ast.stmt, set[str]]]:
     """Each statement with the names that it may change."""
     for statement in module.body:
         match statement:
             case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
-                yield statement, {statement.name}
+                declared = (node.names for node in ast.walk(statement) if isinstance(node, ast.Global))
+                yield statement, {statement.name}.union(*(declared if names is _names else ()))
             case ast.Import() | ast.ImportFrom():
-                yield from ((alone, _names(alone)) for alone in _each(statement))
+                yield from ((alone, names(alone)) for alone in _each(statement))
             case ast.Assign():
-                yield statement, set().union(*map(_names, statement.targets))
+                yield statement, set().union(*map(names, statement.targets))
             case _ if not _STARTS_TRAINING.search(ast.unparse(statement)):
-                yield statement, _names(statement)  # Such as `TABLE.update(...)`.
+                yield statement, names(statement)  # Such as `TABLE.update(...)`.
 
 
 def _each(node: ast.AST) -> Iterator[ast.stmt]:
@@ -144,7 +165,24 @@ def _each(node: ast.AST) -> Iterator[ast.stmt]:
 
 
 def _names(tree: ast.AST) -> set[str]:
-    """The names of variables, functions, classes and imports."""
+    """The global names that the code reads or sets."""
+    try:
+        scopes = [symtable(ast.unparse(tree), "", "exec")]
+    except SyntaxError:  # Such as `nonlocal`, without the function around it.
+        return _all_names(tree)
+    for scope in scopes:
+        scopes += scope.get_children()
+    return {
+        symbol.get_name()
+        for scope in scopes
+        for symbol in scope.get_symbols()
+        # In a class, `LIMIT = LIMIT` reads the global.
+        if symbol.is_global() or (scope.get_type() != "function" and symbol.is_referenced())
+    }
+
+
+def _all_names(tree: ast.AST) -> set[str]:
+    """The names of variables, functions, classes and imports, including local ones."""
     found = (getattr(node, field, None) for node in ast.walk(tree) for field in ("id", "name", "asname"))
     return {name.partition(".")[0] for name in found if name}
 
@@ -160,11 +198,13 @@ def _files(node: ast.AST, importer: Path, roots: Sequence[Path]) -> list[Path]:
         case ast.ImportFrom():
             place = importer.joinpath(*[".."] * node.level).resolve()
             found = [file for a in node.names for file in _along(place, f"{node.module or ''}.{a.name}")]
-        case ast.Call(args=[ast.Constant(str(name)), *_]) if "import" in ast.unparse(node.func):
-            found = _module_files(name, roots)  # As in `importlib.import_module("helper")`.
-        case ast.Constant(str(name)) if name.endswith(".py"):  # As in `runpy.run_path("helper.py")`.
-            found = [importer.parent / name, Path(name)]
+        case ast.Call(args=[ast.Constant(str(name)), *_]) if _calls(node, "import_module", "__import__"):
+            found = _module_files(name, roots)
     return [file for file in map(Path.resolve, filter(os.path.isfile, found)) if _is_the_users(file)]
+
+
+def _calls(call: ast.Call, *names: str) -> bool:
+    return ast.unparse(call.func).rpartition(".")[2] in names
 
 
 def _module_files(name: str, roots: Sequence[Path]) -> list[Path]:
@@ -187,7 +227,7 @@ def _along(place: Path, below: str) -> list[Path]:
 
 def _is_the_users(file: Path) -> bool:
     installed = not {"site-packages", "dist-packages"}.isdisjoint(file.parts)
-    return not (installed or file.is_relative_to(_TRAINER) or file.is_relative_to(_PYTHON))
+    return not (installed or loading.is_ours(file) or file.is_relative_to(_PYTHON))
 
 
 def _content(path: Path) -> bytes:
@@ -204,4 +244,7 @@ def _parse(content: bytes) -> tuple[ast.Module, str]:
         module = ast.parse(content)
     except (SyntaxError, ValueError):
         return ast.parse(""), digest(content)
+    for node in ast.walk(module):
+        if isinstance(node, ast.Call) and _calls(node, "Config"):  # A resume may raise its `steps`.
+            node.keywords = [keyword for keyword in node.keywords if keyword.arg not in FREE_ON_RESUME]
     return module, digest(ast.unparse(module))

@@ -43,6 +43,12 @@ def load_function(spec: str, flag: str = "--reward") -> Callable[..., Any]:
     return function
 
 
+def is_ours(file: Path) -> bool:
+    """Whether a file is part of the trainer. A checkout may also hold the user's own files."""
+    places = (_OUR_FOLDER / name for name in (*_TAKEN, "glass_grpo"))
+    return any(file.with_suffix("").is_relative_to(place) for place in places)
+
+
 def folders_of(folder: Path) -> list[Path]:
     """Where a file in `folder` imports from: the folder, and the one above its package if it is in one."""
     above = next((f for f in (folder, *folder.parents) if not _is_package(f)), folder)

@@ -1,11 +1,13 @@
 """A run's estimator and loss as settings: their names, the check before a start, and edits on a resume."""
 
 import inspect
+import os
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from grpo import estimators
@@ -52,11 +54,11 @@ def check(job: Job, config: Config) -> None:
         for setting in (name for name in SETTINGS if getattr(config, name) != getattr(Config, name)):
             raise RunError(f"{flag(setting)} is for GRPO, and this run is supervised. Leave it out.")
         return
-    for setting in SETTINGS:
-        if path := _file(name := getattr(config, setting)):
-            _unload_if_edited(path)
-            _versions[name] = digest(name)
-            LOADED[name] = loading.load_function(name, flag(setting))
+    names = {setting: name for setting in SETTINGS if _file(name := getattr(config, setting))}
+    for setting, name in names.items():
+        _unload_if_edited(_file(name))
+        LOADED[name] = loading.load_function(name, flag(setting))
+        _versions[name] = digest(name)  # Only now, because the file may add to sys.path.
     estimator = estimators.chosen_estimator(config)
     if estimator.function is estimators.per_reward and job.name != "custom":
         raise estimator.fault(estimators.NO_FUNCTIONS)
@@ -70,8 +72,8 @@ def digest(name: str) -> str:
         return code.files_version([written]) if written.file else ""
     if name.startswith(FROM_PYTHON):
         with suppress(OSError, TypeError, KeyError):
-            written = code.of(function := _unwrapped(LOADED[name]))
-            return code.version(_source(function), written.imports, written.statements)
+            written = code.of(_unwrapped(LOADED[name]))
+            return code.version(_source(LOADED[name]), written.imports, written.statements)
     return ""
 
 
@@ -87,6 +89,8 @@ def described(config: Config, before: Mapping[str, Any], done: int) -> dict[str,
             if not code.is_same(then.get("sha256", now), now):
                 edits.add(done)
             found[setting] = {"sha256": now, "edited_after": sorted(filter(None, edits))}
+            if (path := _file(name)) and (imports := code.named(name).imports):
+                found[setting]["imports"] = [os.path.relpath(file, Path(path).parent) for file in imports]
     return {"functions": found} if found else {}
 
 
@@ -96,7 +100,8 @@ def edits(config: Config, before: Mapping[str, Any], done: int) -> list[str]:
         f"note: {flag(setting)} {name} was edited since this run last trained. Steps after {done} use the "
         "new version."
         for setting, then in before.get("functions", {}).items()
-        if done and not code.is_same(then["sha256"], digest(name := getattr(config, setting)))
+        if done
+        and not code.is_same(then["sha256"], _versions.get(name := getattr(config, setting)) or digest(name))
     ]
 
 
@@ -105,7 +110,13 @@ def is_as_trained(setting: str, description: Mapping[str, Any]) -> bool:
     then = description.get("functions", {}).get(setting)
     if not then:
         return True
-    return not then["edited_after"] and code.is_same(then["sha256"], digest(description["settings"][setting]))
+    if path := _file(name := description["settings"][setting]):
+        # The recorded imports, because finding them again could need the file to run and add to sys.path.
+        imports = [Path(path).parent / file for file in then.get("imports", ())]
+        now = code.version(code.named(name).file, imports)
+    else:
+        now = digest(name)
+    return not then["edited_after"] and code.is_same(then["sha256"], now)
 
 
 def replaced(config: Config, before: Mapping[str, Any]) -> list[str]:
@@ -149,15 +160,17 @@ def _name(function: Any) -> str:
 
 
 def _unwrapped(function: Any) -> Any:
-    """The function or class in which a partial or a callable object is written."""
-    if isinstance(function, partial):
+    """The function or class in which a partial, a decorated function or a callable object is written."""
+    if isinstance(function := inspect.unwrap(function), partial):
         return _unwrapped(function.func)
     return function if inspect.isroutine(function) else type(function)
 
 
 def _source(function: Any) -> str:
-    if inspect.isclass(function):
-        return inspect.getsource(function)
+    if isinstance(function, partial):
+        return _source(function.func)
+    if not inspect.isroutine(function):
+        return inspect.getsource(type(function))
     return inspect.getsource(function).strip() + _plain(inspect.getclosurevars(function).nonlocals)
 
 

@@ -64,8 +64,8 @@ def show(row: Mapping[str, Any], run: Path, config: Config) -> None:
     figures += [f"{row['dev/prompts']} prompts", f"{row['dev/seconds']:.1f} s"]
     say(f"dev  {row['step']:>{len(str(config.steps))}}/{config.steps}  {'  '.join(figures)}")
     for last in dev_record.rows(run)[-2:-1]:
-        if changed := [name for name in dev_record.ALIKE if last.get(name) != row.get(name)]:
-            say(f"note: {', '.join(changed)} changed, so this does not compare with step {last['step']}.")
+        if changed := [words for name, words in dev_record.ALIKE.items() if last.get(name) != row.get(name)]:
+            say(f"note: {' and '.join(changed)} changed, so this does not compare with step {last['step']}.")
 
 
 def _digest(job: Job) -> str:

@@ -13,8 +13,13 @@ from grpo.run.history import read_metrics
 
 Row = Mapping[str, Any]
 
-ALIKE = ("dev/prompts", "dev/sha256", "dev/temperature", "dev/max_tokens")
-"""Evaluations are comparable only if these fields are equal."""
+ALIKE = {
+    "dev/prompts": "the number of dev prompts",
+    "dev/sha256": "the dev prompts or the code that scores them",
+    "dev/temperature": "the dev temperature",
+    "dev/max_tokens": "the dev token limit",
+}
+"""Evaluations are comparable only if these fields are equal. Each has its words for messages."""
 
 
 def rows(run: Path) -> list[dict[str, Any]]:

@@ -1,8 +1,9 @@
 """What comes before the weights load: the ranks join, take the run folder and ready the job."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 from grpo.functions import maths
 from grpo.model import assemble
@@ -36,7 +37,8 @@ def opened(job: Job, codec: Codec) -> Iterator[tuple[Path, World]]:
                 folder.check_usable(run, config, job)  # Another job may have been there in between.
                 job.budget.admit(run, folder.steps_done(run))
                 if folder.is_run(run):
-                    _say_any(*maths.edits(config, folder.describe(run), folder.steps_done(run)))
+                    before, done = folder.describe(run), folder.steps_done(run)
+                    _say_any(_reward_edit(job, before, done), *maths.edits(config, before, done))
         run = world.gather(run)[0]
         with world.together():
             job.task.prepare(run)
@@ -59,6 +61,16 @@ def opened(job: Job, codec: Codec) -> Iterator[tuple[Path, World]]:
             ending.write_error(run, error)
             raise
     stopped.leave()
+
+
+def _reward_edit(job: Job, before: Mapping[str, Any], done: int) -> str:
+    """The note for the user's own code. A recipe gives its own note."""
+    if not (done and job.name == "custom" and folder.scorer_changed(before, job)):
+        return ""
+    return (
+        "note: the code of your reward functions, tools or environment changed since this run last trained. "
+        f"Steps after {done} use the new code, so the verdict leaves out the earlier rewards."
+    )
 
 
 def _say_any(*lines: str) -> None:

@@ -105,7 +105,9 @@ def test_evaluation_can_begin_and_change_on_resume(tiny, capsys):
     run = train(tiny(), steps=3, resume=True, eval_every=5, eval_prompts=2)
 
     assert [(row["step"], row["dev/prompts"]) for row in dev_of(run)[0]] == [(1, 3), (2, 3), (3, 2)]
-    assert "dev/prompts, dev/sha256 changed, so this does not compare with step 2" in capsys.readouterr().out
+    out = capsys.readouterr().out
+    assert "number of dev prompts" in out
+    assert "does not compare with step 2" in out
 
 
 def test_what_cannot_be_evaluated_is_refused_before_any_weights_load(tiny, command, monkeypatch):

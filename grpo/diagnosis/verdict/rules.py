@@ -174,6 +174,11 @@ def _collapsed(case: Case) -> Reading | None:
         reason += f" The KL was {figure(kl)} nats a token in the first steps, so the updates are too large."
         return Reading("diverged", reason, f"{_lower_rate(case.config)}.")
     cause, advice = _for_dead_groups(case)
+    if case.unearned:
+        advice = (
+            f"{' and '.join(case.unearned)} paid 0 for every completion, so first check that a good one can "
+            f"earn more. With chat prompts, TRL's form gets a list of messages, not a string. Then: {advice}"
+        )
     easy = now.causes["too easy"]
     main = f"{easy:,} are too easy. Main cause of the rest" if 0 < easy < now.causes.total() else "Main cause"
     return Reading("collapsed", f"{reason} {main}: {cause}.", advice)
@@ -240,20 +245,21 @@ def _learning(case: Case) -> Reading | None:
         advice = (_held_back(case) or _for_a_stall(case, moved=True)).advice
         advice = f"If no higher reward is possible, the run is done. Otherwise: {advice}"
         return Reading("stalled", reason, advice, now.recent)
+    rise = now.whole if now.whole and now.whole.rose else now.recent
     if now.dev_misleads:
         reason = (
             "The sampled reward rises. The dev reward does not, but its replies are greedy, "
             "and at this entropy those say little about the policy."
         )
         advice = f"{_go_on(case)} Sample the dev replies with --eval-temperature {case.config.temperature:g}."
-        return Reading("learning", reason, advice, now.whole)
+        return Reading("learning", reason, advice, rise)
     if on_dev or not now.dev:
-        return Reading("learning", f"The {'dev ' * on_dev}{better}.", _go_on(case))
+        return Reading("learning", f"The {'dev ' * on_dev}{better}.", _go_on(case), None if on_dev else rise)
     evaluated_in_window = now.dev.steps[1][0] >= now.window[0].step
     if evaluated_in_window and now.whole and now.dev.high < now.whole.low / 2:
         reason = f"The {better} on the training prompts, and not on the dev prompts."
         return Reading("stalled", reason, "Train on more and more varied --data.")
-    return Reading("learning", f"The {better}. The dev prompts do not show it yet.", _go_on(case))
+    return Reading("learning", f"The {better}. The dev prompts do not show it yet.", _go_on(case), rise)
 
 
 def _stalled(case: Case) -> Reading | None:

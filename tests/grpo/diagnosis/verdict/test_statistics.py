@@ -112,6 +112,23 @@ def test_a_small_gain_shows_through_prompts_of_very_different_difficulty_only_wh
     assert judged(group(lambda *_: {})).word == "too early"
 
 
+def test_learning_is_shown_with_the_comparison_that_rose():
+    def group(step, slot):  # The first quarter is too noisy to compare with.
+        return around(0.3 + 0.9 * (-1) ** slot if step <= 10 else step / 100, step, slot)
+
+    found = judged(group)
+
+    assert (found.word, found.comparison.steps[0]) == ("learning", (11, 20))
+    assert found.comparison.low > 0
+
+
+def test_a_function_that_never_pays_is_the_first_thing_to_check():
+    found = judged(lambda step, slot: record_of([Score(0.0, {"paris": 0.0})] * 4, name=f"{step}/{slot}"))
+
+    assert found.word == "collapsed"
+    assert found.advice.startswith("paris paid 0")
+
+
 def test_a_more_generous_scorer_is_not_learning():
     def group(step, slot):
         return around(0.3 if step <= 12 else 0.6, step, slot)

@@ -63,6 +63,9 @@ def evaluate(options: EvalConfig, flags: cli.Settings) -> None:
         "notes": notes,
     }
     deliver(tables, results | found, [kept, options.output], judge)
+    if judge and judge.last_failure:
+        for name in (name for name, summary in found["datasets"].items() if not summary["questions"]):
+            raise RunError(f"no question of {name} could be graded. Last failure: {judge.last_failure}.")
     picture = Path(options.output or kept).expanduser().with_suffix(".png")
     if evaluation.plot and evaluation.plot(found["datasets"], picture):
         say(f"The plot is in {picture}")

@@ -117,6 +117,11 @@ def test_the_judge_that_trained_a_run_grades_every_row_under_the_cap_and_the_cac
     assert (found["judge"], found["datasets"]["halueval"]["questions"]) == ("openai:gpt-5-mini", 7)
     assert all(text in " ".join(found["notes"]) for text in ("failed grading", "is not its reward"))
 
+    server.script = lambda request: None if request.trial else refusal
+    assert "no question of halueval" in command(
+        f"{line.replace('8', '2')} --judge openai:gpt-5-nano", fails=True
+    )
+
     server.requests.clear()
     command("eval.py --run-dir run --split all --limit 2 --dataset-name bbq")
     assert not server.requests

@@ -233,14 +233,16 @@ def test_an_evaluation_reads_kept_texts_by_the_same_markers(monkeypatch):
     save(published("gemma4"))
     texts = ["<|channel>thought\n6?<channel|>7", "<|channel>thought\n7"]
 
-    def sample(model, jobs, cache_dir, world):
-        codec = Codec(model.config)
+    def sample(jobs, cache_dir, codec, sampler, world):
         for (keys, _), text in zip(jobs, texts, strict=True):
             TextCache(cache_dir).put(
                 keys[0], codec.decode(sampled(codec.tokenizer, text), marked=True), False
             )
 
-    monkeypatch.setattr(writers, "_generate", sample)
+    monkeypatch.setattr(writers, "_store", sample)
+    monkeypatch.setattr(
+        writers, "with_sampler", lambda model, work, *_: work(Codec(model.config), None, None)
+    )
     prompts = [Prompt("p", [USER]), Prompt("q", [SYSTEM, USER])]
 
     written = writers.write(writers.Model.find("model"), prompts, cache_dir="cache")

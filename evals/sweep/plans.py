@@ -94,10 +94,7 @@ def check_marks(planned: Planned) -> dict[str, Any]:
         before = dict(json.loads((home / MARKS).read_bytes()))
     except (ValueError, TypeError):
         raise RunError(f"{home / MARKS} is damaged. Remove it.") from None
-    older = {name: _digest(code.older_statements(spec)) for name, spec in _specs(planned.recorded).items()}
-    if changed := [
-        name for name, now in marks.items() if before.get(name, now) not in (now, older.get(name))
-    ]:
+    if changed := [name for name, now in marks.items() if before.get(name, now) != now]:
         raise RunError(
             f"{' and '.join(changed)} changed since the runs in {home} were trained. Undo that, or use a "
             f"new --out, or remove that folder to train them again. To continue anyway, remove its {MARKS}."

@@ -12,7 +12,7 @@ import os
 import re
 import sys
 import sysconfig
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass
@@ -29,7 +29,6 @@ from grpo.functions import loading
 _TRAINER, _PYTHON = Path(__file__).resolve().parents[1], Path(sysconfig.get_path("stdlib")).resolve()
 _STARTS_TRAINING = re.compile(r"^if __name__ == |^train\(|\bgrpo\.train\(")
 """Such a statement names the function but does not change it, and a resume may raise its `steps`."""
-_Names = Callable[[ast.AST], set[str]]
 
 
 @dataclass(frozen=True)
@@ -48,14 +47,6 @@ def named(spec: str) -> Code:
     """The code of FILE.py:NAME. Empty if the file cannot be read: loading it gives the better message."""
     path, _, name = loading.absolute(spec).rpartition(":")
     return _read(Path(path), "", ast.Name(name), {name})
-
-
-def older_statements(spec: str) -> list[str]:
-    """The statements of FILE.py:NAME that older sweeps hashed. They followed local names too."""
-    path, _, name = loading.absolute(spec).rpartition(":")
-    with suppress(SyntaxError, ValueError):
-        return list(map(ast.unparse, _follow(ast.parse(_content(Path(path))), {name}, _all_names)))
-    return []
 
 
 def of(function: Any) -> Code:
@@ -118,7 +109,7 @@ def _source(function: Any) -> str:
 def _read(path: Path, source: str, start: ast.AST, wanted: set[str]) -> Code:
     """Follow the `wanted` names of `start` through the file. The rest of the file may change."""
     module = _parse(content := _content(path))[0]
-    used = _follow(module, wanted, _names)
+    used = _follow(module, wanted)
     # Any function may depend on `import *`, or on an import that is there only for its side effects.
     mentioned = {node.id for node in ast.walk(module) if isinstance(node, ast.Name)}
     unnamed = [alone for node in ast.walk(module) for alone in _each(node) if not _names(alone) & mentioned]
@@ -132,27 +123,27 @@ def _read(path: Path, source: str, start: ast.AST, wanted: set[str]) -> Code:
     return Code(content, source, list(map(ast.unparse, used)), files[1:])
 
 
-def _follow(module: ast.Module, wanted: set[str], names: _Names) -> list[ast.stmt]:
-    statements, used = dict(_statements(module, names)), list[ast.stmt]()
+def _follow(module: ast.Module, wanted: set[str]) -> list[ast.stmt]:
+    statements, used = dict(_statements(module)), list[ast.stmt]()
     while more := [s for s, changes in statements.items() if changes & wanted and s not in used]:
         used += more
-        wanted = wanted.union(*map(names, more))
+        wanted = wanted.union(*map(_names, more))
     return used
 
 
-def _statements(module: ast.Module, names: _Names) -> Iterator[tuple[ast.stmt, set[str]]]:
+def _statements(module: ast.Module) -> Iterator[tuple[ast.stmt, set[str]]]:
     """Each statement with the names that it may change."""
     for statement in module.body:
         match statement:
             case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
                 declared = (node.names for node in ast.walk(statement) if isinstance(node, ast.Global))
-                yield statement, {statement.name}.union(*(declared if names is _names else ()))
+                yield statement, {statement.name}.union(*declared)
             case ast.Import() | ast.ImportFrom():
-                yield from ((alone, names(alone)) for alone in _each(statement))
+                yield from ((alone, _names(alone)) for alone in _each(statement))
             case ast.Assign():
-                yield statement, set().union(*map(names, statement.targets))
+                yield statement, set().union(*map(_names, statement.targets))
             case _ if not _STARTS_TRAINING.search(ast.unparse(statement)):
-                yield statement, names(statement)  # Such as `TABLE.update(...)`.
+                yield statement, _names(statement)  # Such as `TABLE.update(...)`.
 
 
 def _each(node: ast.AST) -> Iterator[ast.stmt]:
@@ -169,7 +160,7 @@ def _names(tree: ast.AST) -> set[str]:
     try:
         scopes = [symtable(ast.unparse(tree), "", "exec")]
     except SyntaxError:  # Such as `nonlocal`, without the function around it.
-        return _all_names(tree)
+        return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
     for scope in scopes:
         scopes += scope.get_children()
     return {
@@ -179,12 +170,6 @@ def _names(tree: ast.AST) -> set[str]:
         # In a class, `LIMIT = LIMIT` reads the global.
         if symbol.is_global() or (scope.get_type() != "function" and symbol.is_referenced())
     }
-
-
-def _all_names(tree: ast.AST) -> set[str]:
-    """The names of variables, functions, classes and imports, including local ones."""
-    found = (getattr(node, field, None) for node in ast.walk(tree) for field in ("id", "name", "asname"))
-    return {name.partition(".")[0] for name in found if name}
 
 
 def _files(node: ast.AST, importer: Path, roots: Sequence[Path]) -> list[Path]:

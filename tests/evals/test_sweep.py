@@ -1,6 +1,5 @@
 """`train.py sweep`. The quick tests train in this process; the long ones give each run its own."""
 
-import hashlib
 import json
 import os
 import pickle
@@ -386,22 +385,6 @@ def test_an_edit_of_an_imported_file_is_refused(command, here, flags, monkeypatc
     assert not Path("out/lr-0.1/seed-1").exists()
     Path("rates.py").write_text("RATE = 1  # As it was.")
     command(f"{line} --seeds 1")
-
-
-def test_an_older_sweeps_hash_that_followed_a_local_name_is_accepted(command, here, flags):
-    pay = "def pay(completions):\n    n = len(completions)\n    return [1] * n"
-    Path("pay.py").write_text(f"n = 1\n{pay}")
-    line = f"train.py sweep {flags} --reward pay.py:pay --vary lr=0.1 --seeds 1 --out out"
-    command(line)
-    older = hashlib.sha256(json.dumps([pay, "n = 1"]).encode()).hexdigest()[:16]
-    Path("out/lr-0.1/arm.json").write_text(json.dumps({"pay.py:pay": older}))
-
-    command(line)
-
-    Path("pay.py").write_text(f"n = 2\n{pay}")
-    command(line)
-    Path("pay.py").write_text(pay.replace("[1]", "[2]"))
-    assert "pay.py:pay" in command(line, fails=True)
 
 
 def test_an_imported_file_that_is_edited_during_a_sweep_stops_the_later_runs(command, here, flags):

@@ -143,5 +143,5 @@ def _nearest(word: str, known: Collection[str]) -> str:
     ours = _FROM_TRL.get(word.lstrip("-").replace("-", "_"), "")
     if found := next((name for name in (ours, flag(ours)) if name in known), None):
         return f" That is TRL's name. Here it is {found}: see docs/from-trl.md."
-    near = difflib.get_close_matches(word, known, n=1)
+    near = difflib.get_close_matches(word, known, n=1, cutoff=0.65)
     return f" Did you mean {near[0]}?" if near else " See --help all."

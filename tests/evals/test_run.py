@@ -207,9 +207,9 @@ def test_policies_are_graded_under_the_human_rubrics_beside_their_sources_alignm
     assert "writes no rubrics" in command("eval.py --run-dir writer --baselines x=human", fails=True)
 
     server.script = lambda request: None if request.trial else failure(400)
-    failed = command("eval.py --run-dir human --limit 2 --cache-dir cold --output results.json")
+    failed = command("eval.py --run-dir human --limit 2 --cache-dir cold --output results.json", fails=True)
 
-    assert "sample: 0 questions" in failed
+    assert "no question of sample could be graded" in failed
     assert results()["datasets"]["sample"]["rows"]["run"]["unscored"] == 2
 
 

@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
+from data.tables.columns import column_of, conversation_in, prompt_in
 from data.tables.own import Table, load_splits, load_table
+from data.types import Row
 from data.version import data_version
 from grpo.api import function_job
 from grpo.config import Config
@@ -105,27 +107,21 @@ def _read(plan: Plan[FunctionsConfig], table: Table) -> list[Prompt]:
     return [_demonstration(place, row, plan.config) for place, row in table]
 
 
-def _demonstration(place: str, row: Mapping[str, Any], config: Config) -> Prompt:
-    """For supervised training, a row with `messages`, or with a `prompt` and its `completion`."""
-
-    def chat(messages: Any) -> list[Mapping[str, Any]]:
-        read = tables.prompt(place, {"prompt": messages}, config).content
-        if isinstance(read, str):
-            raise RunError(
-                f"{place}: `messages` is text. Give a list of messages, each with `role` and `content`."
-            )
-        return list(read)
-
-    if not (row.get("messages") or (completion := row.get("completion"))):
-        raise RunError(f"{place}: sft needs a `messages` column, or `prompt` and `completion`.")
-    if row.get("messages"):
-        whole = chat(row["messages"])
+def _demonstration(place: str, fields: Mapping[str, Any], config: Config) -> Prompt:
+    """For supervised training, a row with a whole conversation, or with a `prompt` and its `completion`."""
+    row = Row(place, dict(fields))
+    row.fields["tools"] = fields.get(column_of(row, "tools"))
+    asked: Any = fields["prompt"]
+    if whole := conversation_in(row):
         start = next((index for index, message in enumerate(whole) if message["role"] == "assistant"), 0)
         asked, turns = whole[:start], whole[start:]
-    elif isinstance(completion, str):
-        return replace(tables.prompt(place, row, config), target=completion)
+    elif column := column_of(row, "completion"):
+        reply = prompt_in(row, column) if isinstance(fields[column], str | list) else row.text(column)
+        if isinstance(reply, str):
+            return replace(tables.prompt(place, row.fields, config), target=reply)
+        turns = reply
     else:
-        asked, turns = row["prompt"], chat(completion)
+        raise RunError(f"{place}: sft needs a `messages` column, or `prompt` and `completion`.")
     while turns and turns[-1]["role"] != "assistant":
         turns.pop()
     own = [message["role"] == "assistant" for message in turns]
@@ -133,7 +129,8 @@ def _demonstration(place: str, row: Mapping[str, Any], config: Config) -> Prompt
         raise RunError(f"{place}: sft needs an assistant message, and each must follow another role's.")
     asked = [{"role": "user", "content": asked}] if isinstance(asked, str) else asked
     target = "\n\n".join(message["content"] for message in turns if message["role"] == "assistant")
-    return replace(tables.prompt(place, {**row, "prompt": asked}, config), target=target, turns=turns)
+    taught: Any = tables.prompt(place, {"prompt": turns}, config).content  # Rid of nulls, as a prompt is.
+    return replace(tables.prompt(place, row.fields | {"prompt": asked}, config), target=target, turns=taught)
 
 
 RECIPE = Recipe(

@@ -115,9 +115,19 @@ def _ask_conversation(row: Row) -> None:
         reply = turns.pop()["content"]
         if not column_of(row, "solution"):
             row.fields["solution"] = reply
+    row.fields[asked] = _with_system(row, turns)
+
+
+def conversation_in(row: Row) -> list[dict[str, Any]]:
+    """All the messages of the row's whole conversation, if it has one."""
+    column = column_of(row, *CHAT_COLUMNS)
+    return _with_system(row, _messages(row, column)) if column else []
+
+
+def _with_system(row: Row, turns: list[dict[str, Any]]) -> list[dict[str, Any]]:
     if turns and turns[0]["role"] != "system" and (system := column_of(row, "system")):
-        turns.insert(0, {"role": "system", "content": row.text(system)})
-    row.fields[asked] = turns
+        return [{"role": "system", "content": row.text(system)}, *turns]
+    return turns
 
 
 def _message(turn: Row) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Whole runs with episodes, from the command line and from Python."""
 
+import json
 import shutil
 import signal
 from pathlib import Path
@@ -10,6 +11,7 @@ import yaml
 from datasets import Dataset
 
 import grpo
+from data.types import DataError
 from grpo.functions.loading import load_function
 from grpo.model.tokens import Codec
 from rewards.job import assemble
@@ -254,6 +256,46 @@ def test_sft_teaches_the_ids_that_an_episode_would_have(caller, command, templat
     assert codec.encode(prompt) == group.prompt_tokens
     assert codec.demonstration(prompt).laid_out() == episode.laid_out()
     assert metrics_of("run")[0]["trained_tokens"] == len(episode.tokens) < episode.size
+
+
+def chat_of(*roles, names=("role", "content")):
+    return [dict(zip(names, turn, strict=True)) for turn in zip(roles, "abcde", strict=False)]
+
+
+CHAT = chat_of("system", "user", "assistant", "user", "assistant")
+SHARED = chat_of("system", "human", "gpt", "human", "gpt", names=("from", "value"))
+SCHEMAS = [{"type": "function", "function": {"name": "f", "description": "", "parameters": {}}}]
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"messages": CHAT},
+        {"messages": chat_of("system", "user", "assistant", "User", "Assistant")},
+        {"Messages": json.dumps(CHAT)},
+        {"conversations": SHARED},
+        {"system": "a", "messages": CHAT[1:]},
+        {"Prompt": CHAT[:2], "Completion": CHAT[2:]},
+        {"prompt": json.dumps(CHAT[:2]), "completion": json.dumps(CHAT[2:])},
+    ],
+)
+def test_sft_reads_a_conversation_alike_however_it_was_saved(caller, row):
+    data = write_lines("chats.jsonl", [row | {"Tools": SCHEMAS}])
+
+    job, _ = assemble(resolve({"data": (str(data),), "model": caller(), "method": "sft"}))
+
+    prompt = job.task.draw(1, 0, 0)
+    assert (prompt.content, prompt.turns, prompt.tools) == (CHAT[:2], CHAT[2:], SCHEMAS)
+
+
+def test_sft_teaches_a_number_as_text_and_names_a_completion_that_is_none(caller):
+    flags = {"data": ("rows.jsonl",), "model": caller(), "method": "sft"}
+    write_lines("rows.jsonl", [{"prompt": "2 - 2?", "completion": 0}])
+    assert assemble(resolve(flags))[0].task.draw(1, 0, 0).target == "0"
+
+    write_lines("rows.jsonl", [{"prompt": "2 - 2?", "completion": {"value": 0}}])
+    with pytest.raises(DataError, match="line 1: `completion` must be text"):
+        assemble(resolve(flags))
 
 
 def test_sft_takes_a_prompt_with_its_completion_and_refuses_other_rows(caller, command):

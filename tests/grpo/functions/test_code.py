@@ -17,6 +17,13 @@ from tests.support import dev_of, groups_of, write_lines
 from tests.support.models import PROMPTS
 
 
+@pytest.fixture(autouse=True)
+def _own_path(monkeypatch, tmp_path_factory):
+    """Loading a user's file puts its folder on the path, where earlier tests have left theirs."""
+    scratch = tmp_path_factory.getbasetemp()
+    monkeypatch.setattr(sys, "path", [place for place in sys.path if not Path(place).is_relative_to(scratch)])
+
+
 def write(files):
     for name, text in files.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)

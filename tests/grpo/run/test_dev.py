@@ -106,8 +106,8 @@ def test_evaluation_can_begin_and_change_on_resume(tiny, capsys):
 
     assert [(row["step"], row["dev/prompts"]) for row in dev_of(run)[0]] == [(1, 3), (2, 3), (3, 2)]
     out = capsys.readouterr().out
-    assert "number of dev prompts" in out
-    assert "does not compare with step 2" in out
+    changed = "the number of dev prompts and the dev prompts or the code that scores them changed"
+    assert f"{changed}, so this does not compare with step 2" in out
 
 
 def test_what_cannot_be_evaluated_is_refused_before_any_weights_load(tiny, command, monkeypatch):

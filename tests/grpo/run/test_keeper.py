@@ -139,7 +139,7 @@ def test_scores_of_a_reward_that_was_mended_since_do_not_hold_the_best_place(com
     Path("faulty.py").write_text("def pay(completions): return [100] * len(completions)")
     command(f"{line} --steps 1".replace("mine.py", "faulty.py"))
 
-    assert "does not compare with step 1" in command(f"{line} --steps 2")
+    assert "scores them changed, so this does not compare with step 1" in command(f"{line} --steps 2")
     assert os.readlink("run/checkpoints/best") == "step-000002"
 
 
